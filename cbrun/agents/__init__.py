@@ -1,0 +1,1 @@
+"""Agent specs, the built-in ones, and readers of their transcripts."""

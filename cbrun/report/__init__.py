@@ -1,0 +1,1 @@
+"""Statistics, tables, the page and exports. Reads run folders and nothing else."""

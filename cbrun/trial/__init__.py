@@ -1,0 +1,1 @@
+"""One attempt: container, watchdog, network, secrets, denylist."""
