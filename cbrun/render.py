@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from cbrun.errors import InputError
 from cbrun.files import PACKAGE
+from cbrun.trust import CA_VARIABLES
 
 if TYPE_CHECKING:
     import jinja2
@@ -45,6 +46,7 @@ def _environment() -> "jinja2.Environment":
         auto_reload=False,
     )
     environment.filters.update(quote=quote, words=words)
+    environment.globals.update(ca_variables=CA_VARIABLES)
     return environment
 
 
