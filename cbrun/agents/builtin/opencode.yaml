@@ -1,0 +1,29 @@
+name: opencode
+toolkit:
+  registry: npm
+  package: opencode-ai
+  command: opencode
+  version_env: CBRUN_OPENCODE_VERSION
+  # It would download ripgrep from GitHub.
+  extra_packages: ["@vscode/ripgrep@1.18.0"]
+python_hook: cbrun.agent_hooks:opencode
+default_model: openai/gpt-5.5
+reasoning_efforts: [none, minimal, low, medium, high, xhigh, max]
+prompt_via: stdin
+transcript: opencode
+env:
+  OPENCODE_DISABLE_AUTOUPDATE: 1
+  OPENCODE_DISABLE_MODELS_FETCH: 1
+  OPENCODE_DISABLE_LSP_DOWNLOAD: 1
+setup_script: |
+  set -eu
+  mkdir -p ~/.local/share/opencode ~/.config/opencode ~/.cache/opencode/bin
+  (umask 077 && printf '{"%s": {"type": "api", "key": "%s"}}\n' "$CBRUN_PROVIDER" "${!CBRUN_KEY_FROM}" \
+    > ~/.local/share/opencode/auth.json)
+files: [opencode-env.sh]
+command: |
+  source /opt/agent/opencode-env.sh
+  opencode run --format json --auto --thinking --title cbrun
+resume_command: |
+  source /opt/agent/opencode-env.sh
+  opencode run --format json --auto --thinking --continue
