@@ -17,7 +17,9 @@ env:
   OPENCODE_DISABLE_LSP_DOWNLOAD: 1
 setup_script: |
   set -eu
-  mkdir -p ~/.local/share/opencode ~/.config/opencode ~/.cache/opencode/bin
+  mkdir -p ~/.local/share/opencode ~/.config/opencode/node_modules
+  # Without these it fetches a package for plugin authors at every start.
+  echo '{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}' > ~/.config/opencode/package-lock.json
   (umask 077 && printf '{"%s": {"type": "api", "key": "%s"}}\n' "$CBRUN_PROVIDER" "${!CBRUN_KEY_FROM}" \
     > ~/.local/share/opencode/auth.json)
 files: [opencode-env.sh]
