@@ -128,6 +128,8 @@ class Connection(ExitStack):
     def complain(self, status: str, why: str) -> None:
         text = f"cbrun's gateway: {why}.\n".encode()
         fields = [("Content-Type", "text/plain"), ("Content-Length", str(len(text))), ("Connection", "close")]
+        # Clients drop the body of a reply to CONNECT.
+        fields.append(("Cbrun-Gateway", why.encode("unicode_escape").decode()[:300]))
         self.client.sendall(Head(f"HTTP/1.1 {status}", fields).encode() + text)
         shut(self.client, socket.SHUT_WR)
         for _ in rest(self.asked):  # Closing with unread input would reset the connection, and lose the reply.
