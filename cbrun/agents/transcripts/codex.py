@@ -48,7 +48,8 @@ class Codex(Reader):
         )
         for name, count in total.items():
             self.tokens[name] += max(0, count - self.counted[name])
-        self.counted |= total
+        # The total falls back to zero when the context overflows.
+        self.counted = total or self.counted
 
     def _item(self, item: dict[str, Any], *, done: bool) -> Iterator[Event]:
         kind = item["type"]
