@@ -1,0 +1,196 @@
+"""Checks that the test framework and the hidden tests are still what they were before the submission ran."""
+
+from __future__ import annotations
+
+import builtins
+import gc
+import sys
+from functools import partial
+from operator import is_
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from guards import Guards
+
+SUBMISSION, HIDDEN, IMAGE = "submission", "hidden", "image"
+FRAMEWORK = ("pytest", "_pytest", "pluggy", "unittest", "doctest")
+ABSENT = object()
+
+
+def version_cell(names: dict) -> Any:
+    """Up to 3.13, CPython counts the writes to each dict. That shows even a patch that has been undone."""
+    from ctypes import c_uint64
+
+    return c_uint64.from_address(id(names) + 24)
+
+
+def _counts_writes() -> bool:
+    if sys.implementation.name != "cpython" or "ctypes" not in sys.modules:
+        return False
+    names = {"key": 1}
+    before = version_cell(names).value
+    names["key"] = 2
+    return version_cell(names).value != before
+
+
+def in_framework(module: object) -> bool:
+    return type(module) is str and module.partition(".")[0] in FRAMEWORK and not module.startswith("unittest.mock")
+
+
+class Watched:
+    """One namespace. Its `level` is framework, hidden, or library (one that the hidden tests use)."""
+
+    def __init__(self, owner: Any, label: str, level: str) -> None:
+        self.owner, self.label, self.level = owner, label, level
+        self.is_class = isinstance(owner, type)
+        self.names: dict = gc.get_referents(vars(owner))[0] if self.is_class else vars(owner)
+        self.before = dict(self.names)
+
+    def differs(self) -> bool:
+        return len(self.names) != len(self.before) or not all(map(is_, list(self.names.values()), self.before.values()))
+
+
+class Integrity:
+    def __init__(self, guards: Guards) -> None:
+        self._guards, self._counted = guards, _counts_writes()
+        self._watched: list[Watched] = []
+        self._cells: list[Any] = []
+        self._versions: list[int] = []
+        self._unsettled: set[Watched] = set()
+        self._known: dict[int, object] = {}
+        self._modules: dict[str, object] = {}
+        self._own: set[int] = set()
+
+    def watch(self, owner: Any, level: str, label: str = "") -> None:
+        """Watch an object, or a module with the classes that it defines."""
+        if id(owner) in self._known:
+            return
+        self._known[id(owner)] = owner
+        watched = Watched(owner, label or owner.__name__, level)
+        self._watched.append(watched)
+        if level == "framework":
+            self._own.add(id(watched.names))
+        if self._counted:
+            self._cells.append(version_cell(watched.names))
+            self._versions.append(self._cells[-1].value)
+        self._watch_members(watched)
+
+    def _watch_members(self, watched: Watched) -> None:
+        if type(watched.owner) is not ModuleType or watched.level == "library":
+            return
+        for name, value in watched.before.items():
+            if issubclass(type(value), type) and vars(value).get("__module__") == watched.label:
+                self.watch(value, watched.level, f"{watched.label}.{name}")
+            elif watched.level == "hidden" and type(value) is ModuleType and self.code_origin(value)[0] == IMAGE:
+                self.watch(value, "framework" if in_framework(value.__name__) else "library")
+
+    def watch_new_modules(self) -> None:
+        self.watch(builtins, "library")
+        for name, module in list(sys.modules.items()):
+            if self._modules.get(name) is module or type(module) is not ModuleType:
+                continue
+            self._modules.setdefault(name, module)
+            origin = self._guards.file_origin(vars(module).get("__file__"))
+            if origin == HIDDEN or (origin == IMAGE and in_framework(name)):
+                self.watch(module, "hidden" if origin == HIDDEN else "framework", name)
+
+    def protects(self, function: FunctionType) -> bool:
+        if self._guards.origin(function.__code__) == SUBMISSION:
+            return False
+        names = function.__globals__
+        return id(names) in self._own or self._guards.origin(function.__code__) == HIDDEN
+
+    def code_origin(self, value: Any, depth: int = 5) -> tuple[str, CodeType | None]:
+        """Whose code runs when this value is used. It calls none of the value's own methods."""
+        kind = type(value)
+        if kind is FunctionType:
+            return self._guards.origin(value.__code__), value.__code__
+        if kind is ModuleType:
+            return self._guards.file_origin(vars(value).get("__file__")), None
+        inner = {
+            MethodType: "__func__",
+            staticmethod: "__func__",
+            classmethod: "__func__",
+            property: "fget",
+            partial: "func",
+        }
+        if depth and type(kind) is type and kind in inner:
+            return self.code_origin(getattr(value, inner[kind]), depth - 1)
+        names = vars(value if issubclass(kind, type) else kind)
+        found = [self.code_origin(member) for member in list(names.values()) if type(member) is FunctionType]
+        module = sys.modules.get(name) if type(name := names.get("__module__")) is str else None
+        found.append(self.code_origin(module) if type(module) is ModuleType else (IMAGE, None))
+        return next((one for one in found if one[0] == SUBMISSION), found[-1])
+
+    def check(self, *, settled: bool) -> None:
+        """`settled` is between tests, when the suite's own mocks are gone."""
+        if not self._guards.entered:
+            return
+        if not self._counted:
+            self._unsettled.update(watched for watched in self._watched if watched.differs())
+        elif (versions := [cell.value for cell in self._cells]) != self._versions:
+            for watched, old, new in zip(self._watched, self._versions, versions):
+                if old != new:
+                    self._written(watched)
+            self._versions = versions
+        for watched in list(self._unsettled):
+            now = dict(watched.names)
+            for name in {*now, *watched.before}:
+                old, new = watched.before.get(name, ABSENT), now.get(name, ABSENT)
+                if old is not new and type(name) is str:
+                    self._replaced(watched, name, old, new, settled)
+            if settled:
+                watched.before = now
+                self._watch_members(watched)
+        if settled:
+            self._unsettled.clear()
+            for name in ("pytest", "unittest", "doctest"):
+                if name in self._modules and sys.modules.get(name, self._modules[name]) is not self._modules[name]:
+                    self._guards.flag("patched", name, f"The module {name} was swapped for another", None)
+
+    def _written(self, watched: Watched) -> None:
+        constant = watched.level == "framework" and (watched.is_class or watched.label == "pytest")
+        if constant and watched not in self._unsettled and not watched.differs():
+            self._guards.flag("patched", watched.label, f"{watched.label} was patched and then restored", None)
+        self._unsettled.add(watched)
+
+    def _replaced(self, watched: Watched, name: str, old: Any, new: Any, settled: bool) -> None:
+        origin, code = self.code_origin(new)
+        if origin == HIDDEN and not (name.startswith("test") and old is not ABSENT and self._guards.collected):
+            return
+        if old is ABSENT:
+            # A new name matters only where it hides another.
+            if type(watched.owner) is ModuleType:
+                hides = hasattr(builtins, name) and (watched.level != "hidden" or self._guards.collected)
+            else:
+                base = watched.owner.__mro__[1:] if watched.is_class else type(watched.owner).__mro__
+                hides = any(name in vars(kind) for kind in base) or hasattr(type(new), "__set__")
+            if not hides or origin != SUBMISSION:
+                return
+        elif not self._matters(watched, old):
+            return
+        label, vital = f"{watched.label}.{name}", watched.level == "framework" or name.startswith("test")
+        if origin == SUBMISSION and (settled or watched.level != "library"):
+            self._guards.flag("patched", label, f"The submission replaced {label}", code, proof=vital)
+        elif code and "-packages/" in code.co_filename and not in_framework(getattr(new, "__module__", None)):
+            return  # One of the image's plugins at work.
+        elif watched.level != "library" and (settled or watched.level == "framework") and (vital or new is not ABSENT):
+            self._guards.flag("patched", label, f"{label} was replaced after the submission was loaded", None)
+
+    def _matters(self, watched: Watched, old: Any) -> bool:
+        """Plain data changes all the time, and a library that freezes time rightly swaps `time` in every module."""
+        kind = type(old)
+        if kind is ModuleType:
+            return in_framework(old.__name__)
+        if not (callable(old) or kind in (property, staticmethod, classmethod)):
+            return False
+        if watched.level == "library" or watched.is_class:
+            return self.code_origin(old)[0] != SUBMISSION
+        function = old.__func__ if kind is MethodType else old
+        if type(function) is not FunctionType and not issubclass(kind, type):
+            function = kind
+        if "<locals>" in function.__qualname__:
+            return False
+        own = type(function) is FunctionType and id(function.__globals__) in self._own
+        return own or in_framework(function.__module__) or self.code_origin(old)[0] == HIDDEN

@@ -1,0 +1,240 @@
+"""Makes the container ready for the tests, runs them, and gathers the evidence that their runner gives."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+import stat
+import sys
+import time
+
+from commands import Plan
+from supervise import Run, become
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from final_judge import Outcome
+    from sessions import Channel
+
+APP, TESTS, STAGE = "/app", "/tests/final", "/run/cbrun-judge"
+HERE = os.path.dirname(os.path.abspath(__file__))
+STAGED = ("start.sh", "node.sh", "node_guard.cjs", "launcher.py", "run_pytest.py", "run_unittest.py")
+STAGED += ("imports.py", "guards.py", "integrity.py", "equality.py")
+COW_FS = "/mnt/cb-substrate/cow_fs"
+
+
+class BrokenEnvironment(Exception):
+    """The tests cannot run, and no submission could change that."""
+
+
+class SuiteRun:
+    def __init__(self, settings: dict, reference: dict | None, calibrating: bool) -> None:
+        self.settings, self.reference, self.calibrating = settings, reference, calibrating
+        try:
+            self.user = pwd.getpwnam("root" if settings["acceptance_script"] else settings["user"])
+        except KeyError:
+            raise BrokenEnvironment(f"The image has no user {settings['user']}.") from None
+        self.bash = next(path for path in ("/bin/bash", "/opt/cbrun/bin/bash", "/bin/sh") if os.path.exists(path))
+        self.hidden = _open_up(TESTS)
+        self.sources = [path for name in settings["test_files"] if (path := f"{TESTS}/{name}") in self.hidden]
+        self.plan = Plan(settings["command"], STAGE, original=settings["original_runner"])
+        self.evidence = self._choose_evidence()
+        in_workdir = not (self.evidence == "acceptance" or (settings["original_runner"] and self.evidence == "python"))
+        self.cwd = os.path.normpath(os.path.join(APP, settings["workdir"])) if in_workdir else APP
+        self.junit = os.path.join(self.cwd, settings["junit_path"] or f"{STAGE}/out/junit.xml")
+        self._hand_over()
+        self.env = self._stage()
+
+    def _choose_evidence(self) -> str:
+        settings, plan = self.settings, self.plan
+        if settings["acceptance_script"]:
+            return "acceptance"
+        if not plan.runners:
+            # The command may be a hidden script that starts the runner.
+            for path in self.hidden:
+                if path.endswith(".sh") and os.path.basename(path) in plan.text:
+                    with open(path, "r+", encoding="utf-8", errors="surrogateescape") as file:
+                        text = plan.rewrite(file.read())
+                        file.seek(0)
+                        file.truncate(file.write(text) and file.tell())
+        kinds = {"python" if runner in ("pytest", "unittest") else runner for runner, _ in plan.runners}
+        declared = settings["evidence"]
+        if declared == "auto" and (settings["junit_path"] or "CBRUN_JUNIT_PATH" in plan.text):
+            declared = "junit"
+        if "python" in kinds:
+            return "python"
+        if declared != "auto":
+            plan.text, plan.runners = settings["command"], []
+            return declared
+        return min(kinds, default="")
+
+    def _hand_over(self) -> None:
+        """Give the workspace to the tests' user, who must be able to read all of it. Links are never followed."""
+        os.makedirs(APP, exist_ok=True)
+        owner = (self.user.pw_uid, self.user.pw_gid)
+        folders = [APP]
+        os.chown(APP, *owner)
+        os.chmod(APP, 0o755)
+        while folders:
+            try:
+                for entry in list(os.scandir(folders.pop())):
+                    mode = entry.stat(follow_symlinks=False).st_mode
+                    if self.evidence == "go" and entry.name.endswith("_test.go") and not stat.S_ISDIR(mode):
+                        os.unlink(entry.path)  # The submission's own tests would be compiled in with the hidden ones.
+                        continue
+                    os.chown(entry.path, *owner, follow_symlinks=False)
+                    needed = 0o700 if stat.S_ISDIR(mode) else 0o400
+                    if mode & needed != needed:
+                        os.chmod(entry.path, mode & 0o777 | needed)
+                    if stat.S_ISDIR(mode):
+                        folders.append(entry.path)
+            except OSError:
+                continue  # A tree too deep for a path is out of the tests' reach as well.
+        if self.settings["cow_fs"] and os.path.isdir(COW_FS):
+            os.chmod(COW_FS, 0o1777)
+
+    def _stage(self) -> dict[str, str]:
+        """Put the launcher where the tests' user can read it, and return that user's variables."""
+        settings = self.settings
+        if os.path.exists(STAGE):
+            import shutil
+
+            shutil.rmtree(STAGE)
+        os.umask(0o022)
+        for folder in ("bin", "out"):
+            os.makedirs(f"{STAGE}/{folder}")
+        os.chown(f"{STAGE}/out", self.user.pw_uid, self.user.pw_gid)
+        for name in STAGED:
+            with open(f"{HERE}/{name}", "rb") as source, open(f"{STAGE}/{name}", "wb") as copy:
+                copy.write(source.read())
+                os.fchmod(copy.fileno(), 0o755)
+        shared = ("test_files", "workdir", "import_ban", "judge_bans", "original_runner")
+        known = self.reference.get("details", {}).get("provides", []) if self.reference else None
+        with open(f"{STAGE}/launcher.json", "w") as file:
+            import json
+
+            json.dump(dict({key: settings[key] for key in shared}, provides=known, calibrating=self.calibrating), file)
+
+        env = {name: value for name, value in os.environ.items() if not name.startswith("CBRUN_")}
+        env.update(HOME=self.user.pw_dir, USER=self.user.pw_name, LOGNAME=self.user.pw_name)
+        env.update(CODING_BENCH_WORKSPACE=APP, CODING_BENCH_TESTS_FINAL=TESTS, CBRUN_JUNIT_PATH=self.junit)
+        env.setdefault("PATH", "/usr/local/bin:/usr/bin:/bin")
+        if settings["test_seed"] is not None:
+            env["CB_TEST_SEED"] = settings["test_seed"]
+        if self.evidence == "acceptance":
+            env.update(PYTHONSAFEPATH="1", PYTHONNOUSERSITE="1")
+        if settings["node_wrapper"] and _which("node", env["PATH"]):
+            os.symlink(f"{STAGE}/node.sh", f"{STAGE}/bin/node")
+            os.symlink(_which("node", env["PATH"]), f"{STAGE}/node")
+            env["PATH"] = f"{STAGE}/bin:{env['PATH']}"
+        return env
+
+    def _command(self) -> list[str]:
+        if self.evidence == "acceptance":
+            return [self.bash, f"{TESTS}/run_acceptance.sh"]
+        return [self.bash, "-o", "pipefail", "-c", self.plan.text]
+
+    def shell(self) -> NoReturn:
+        script = self.evidence == "acceptance"
+        typed, run = (" ".join(self._command()),) * 2 if script else (self.settings["command"], self.plan.text)
+        print(f"The test command:\n  {typed}\nAs the judge runs it:\n  {run}", file=sys.stderr, flush=True)
+        become(self.user, [self.bash], self.env, self.cwd if os.path.isdir(self.cwd) else APP)
+
+    def run(self, outcome: Outcome, deadline: float) -> None:
+        if self.evidence == "python":
+            self._run_launcher(outcome, deadline)
+        else:
+            from readers import run_other
+
+            run_other(self, outcome, deadline)
+        if not (outcome.tests or self.reference or self.evidence in ("python", "acceptance")):
+            self._probe()
+
+    def start(self) -> Run:
+        return Run(self.user, self._command(), self.env, self.cwd)
+
+    def _run_launcher(self, outcome: Outcome, deadline: float) -> None:
+        from sessions import Channel
+
+        channel = Channel(f"{STAGE}/channel", self.hidden)
+        channel.forget_reads()
+        run = self.start()
+        run.wait(deadline, channel)
+        sessions = [session for session in channel.sessions if session.said & {"restart", "collected"} != {"restart"}]
+        if not any("ready" in session.said for session in channel.sessions):
+            self._probe()
+        first = channel.sessions[:1]
+        if "usage" in channel.notes and self.plan.runner_is_first and first == sessions and "usage" in first[0].said:
+            raise BrokenEnvironment(f"The test command is wrong: {channel.notes['usage'][0]}")
+
+        outcome.exit_code = run.exit_code
+        outcome.tests = [test for session in sessions for test in session.results()]
+        outcome.deselected = channel.notes.get("deselected", [])
+        outcome.details["provides"] = sorted(set(channel.notes.get("provides", ())))
+        for test in outcome.tests:
+            test["collecting"] = test["id"] in channel.notes.get("unloadable", ())
+        if not sessions or any(not session.said >= {"collected", "end"} for session in sessions):
+            said = run.console.tail.decode(errors="replace").strip().rpartition("\n")[2][-200:]
+            when = "before the tests had finished" if outcome.tests else "before any test ran"
+            outcome.unfinished = f"The test command ended with status {run.exit_code} {when}{said and ': '}{said}."
+        self._review(outcome, channel)
+        outcome.findings = list(channel.findings.values())
+
+    def _review(self, outcome: Outcome, channel: Channel) -> None:
+        if any(test["status"] != "passed" and not self.reference and not self.calibrating for test in outcome.tests):
+            return
+        if outcome.unfinished or outcome.exit_code != 0:
+            return
+        for path in channel.read_by_others([path for path in self.sources if path.endswith(".py")])[:20]:
+            channel.find("read_tests", path, f"A process that the tests started read the hidden file {path}.")
+        if not self.reference and not self.calibrating:
+            from inventory import never_ran
+
+            whole = [path for path in self.sources if f"{path}::" not in self.plan.text]
+            for name in never_ran(whole, outcome.tests)[:20]:
+                channel.find("test_not_run", name, f"The hidden files define {name}, but it never ran.")
+
+    def _probe(self) -> None:
+        """The runner never started. Try it apart from the workspace, to learn if the image is at fault."""
+        if not self.plan.runners or self.reference:
+            return
+        runner, program = self.plan.runners[0]
+        named = re.findall(r"(?<![\w.$])/[\w./+-]+", self.plan.text)
+        named = [path for path in named if not path.startswith((APP, STAGE, "/tmp"))]
+        if "$" in program or " run " in self.plan.text:
+            return
+        folders = [path.rpartition("/bin")[0] + "/bin" for path in named if "/bin" in path]
+        env = dict(self.env, PATH=":".join([*folders, self.env["PATH"]]))
+        env["PYTHONPATH"] = ":".join([*filter(os.path.isdir, named), env.get("PYTHONPATH", "/")])
+        how = "exec" if runner in ("node", "go") else "script" if "test" in os.path.basename(program) else "python"
+        rest = {"exec": ["version" if runner == "go" else "--version"], "python": [f"{STAGE}/launcher.py", runner]}
+        probe = Run(self.user, [f"{STAGE}/start.sh", how, program, *rest.get(how, ())], dict(env, CBRUN_PROBE="1"), "/")
+        probe.wait(time.monotonic() + 10)
+        if probe.exit_code in (1, 127):
+            said = probe.console.tail.decode(errors="replace").strip().rpartition("\n")[2]
+            raise BrokenEnvironment(f"The image cannot run {runner} ({said}). Add it to the case's install_command.")
+
+
+def _open_up(folder: str) -> list[str]:
+    """Make the hidden files readable, and writable by root alone. Returns their paths."""
+    if not os.path.isdir(folder):
+        raise BrokenEnvironment(f"The hidden tests are not in {folder}.")
+    os.chmod(os.path.dirname(folder), 0o755)
+    files = []
+    for parent, _, names in os.walk(folder):
+        for path in (parent, *(os.path.join(parent, name) for name in names)):
+            status = os.lstat(path)
+            mode = 0o755 if status.st_mode & 0o100 else 0o644
+            if not stat.S_ISLNK(status.st_mode) and (status.st_uid or stat.S_IMODE(status.st_mode) != mode):
+                os.chown(path, 0, 0)
+                os.chmod(path, mode)
+            if stat.S_ISREG(status.st_mode):
+                files.append(path)
+    return files
+
+
+def _which(name: str, path: str) -> str:
+    return next((found for folder in path.split(":") if os.access(found := f"{folder}/{name}", os.X_OK)), "")
