@@ -75,7 +75,8 @@ def hidden_files(case: CaseFolder, milestone: Milestone) -> Bundle:
         if child.name not in listed
         and (child.suffix in (".log", ".pid") or child in (milestone.code, milestone.prd, milestone.contract))
     }
-    return copy_tree(case.path, milestone.folder, "tests/final", frozenset(left_out))
+    manifest = Bundle.of({f"tests/final/{milestone.manifest_path.name}": files.read_text(milestone.manifest_path)})
+    return copy_tree(case.path, milestone.folder, "tests/final", frozenset(left_out)) + manifest
 
 
 def _preflight(assets: tuple[Asset, ...], cow_fs: bool) -> None:
@@ -178,6 +179,7 @@ def _suite(case: CaseFolder, milestone: Milestone, source: Source, denylist: Den
         "test_command": command,
         "workdir": milestone.workdir,
     }
+    toml_strings = {key: json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") for key, text in facts.items()}
     places = tuple((f"tests/final/{asset.path}", asset) for asset in milestone.assets)
     return Suite(
         case_id=case.path.name,
@@ -194,9 +196,7 @@ def _suite(case: CaseFolder, milestone: Milestone, source: Source, denylist: Den
         cow_fs=bool(manifest.judge_substrates),
         timeout_sec=manifest.judge_timeout_sec or 2 * manifest.suite_wall_seconds or None,
         has_reference=milestone.code is not None,
-        task_toml=render(
-            "codingbench/task.toml.j2", **{k: json.dumps(v, ensure_ascii=False) for k, v in facts.items()}
-        ),
+        task_toml=render("codingbench/task.toml.j2", **toml_strings),
         original_runner=original_runner,
         test_seed=test_seed,
     )

@@ -7,6 +7,8 @@ from itertools import pairwise
 from cbrun.render import quote, words
 
 ROOT = "/tests/final"
+NOT_DESELECTED = r"""(?<!--deselect[ =])(?<!--deselect[ =]['"])"""
+"""That option takes a test's id, which is relative wherever the file is."""
 ASSIGNMENT = re.compile(r"""\s*([A-Za-z_]\w*=(?:\$\([^)]*\)|\\.|[^\s'"\\;&|]|'[^']*'|"(?:\\.|[^"\\])*")*+)\s""")
 
 
@@ -15,7 +17,7 @@ def judged_command(command: str, test_files: Mapping[str, str]) -> str:
     real = {spelling: path for listed, path in test_files.items() for spelling in (listed, path)}
     everything = words(f"{ROOT}/{path}" for path in dict.fromkeys(test_files.values()))
     names = "|".join(re.escape(name) for name in sorted(real, key=len, reverse=True))
-    one = rf"""(?<![^\s'"])(['"]?)(?:\./|{ROOT}/)?({names})\1(?![^\s'";&|)<>:])"""
+    one = rf"""{NOT_DESELECTED}(?<![^\s'"])(['"]?)(?:\./|{ROOT}/)?({names})\1(?![^\s'";&|)<>:])"""
     found = list(re.finditer(one, command := command.replace("\r\n", "\n").strip()))
     apart = any(command[a.end() : b.start()].strip(" \t\n\\") for a, b in pairwise(found))
 

@@ -19,9 +19,7 @@ def recipe_image(case: CaseFolder) -> Image:
     """It holds no case id, so cases with one recipe have one image."""
     arch = case.final.manifest.suite_wall_measured_on.arch.strip().lower()
     platform = f"linux/{ARCHITECTURES.get(arch, arch)}" if arch else None
-    listed = case.denylist.install_ban if case.denylist else ()
-    names = (re.sub(r"\[.*|(?<=.)@.*|[=<>!~].*", "", name).strip().lower() for name in listed)
-    banned = sorted({name for name in names if re.fullmatch(r"(@[\w.-]+/)?\w[\w.-]*", name)})
+    banned = banned_packages(case)
 
     context = copy_tree(case.path, case.env, "env") if case.env else NOTHING
     if banned:
@@ -45,16 +43,29 @@ def recipe_image(case: CaseFolder) -> Image:
         context=context,
         parents={"BASE": _base(case.base_image, platform)},
         platform=platform,
-        gpus=case.gpus,
     )
+
+
+def banned_packages(case: CaseFolder) -> list[str]:
+    """Those of `install_ban` that a package manager could know, without extras, versions or addresses."""
+    listed = case.denylist.install_ban if case.denylist else ()
+    names = (re.sub(r"\[.*|(?<=.)@.*|[=<>!~].*", "", name).strip().lower() for name in listed)
+    return sorted({name for name in names if re.fullmatch(r"(@[\w.-]+/)?\w[\w.-]*", name)})
 
 
 def _base(name: str, platform: str | None) -> Image:
     public = Image(name=name.removeprefix(OUR_BASE), platform=platform)
     if not name.startswith(OUR_BASE):
         return public
-    dockerfile = render("codingbench-base.Dockerfile.j2")
-    return Image(name="cbrun-env", stage="base", dockerfile=dockerfile, parents={"BASE": public}, platform=platform)
+    return Image(
+        name="cbrun-env",
+        stage="base",
+        prefer=name,
+        dockerfile=render("codingbench-base.Dockerfile.j2"),
+        context=Bundle.of({"bootstrap_conda.py": render("codingbench/bootstrap_conda.py.j2")}),
+        parents={"BASE": public},
+        platform=platform,
+    )
 
 
 def copy_tree(case: Path, source: Path, to: str, left_out: frozenset[str] = frozenset()) -> Bundle:

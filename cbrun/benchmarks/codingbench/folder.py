@@ -131,7 +131,7 @@ def require_inside(case: Path, path: Path) -> None:
 def _inner(value: str, where: str) -> str:
     """A path that a manifest gives, tidied. It must stay in the folder that it is relative to."""
     path = PurePosixPath(value.strip().replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or "\0" in value:
+    if path.is_absolute() or ".." in path.parts:
         raise InputError(f'{where}: "{value}" leaves its folder. Use a relative path without "..".')
     return str(path)
 
@@ -187,9 +187,9 @@ def _step_names(case: Path) -> list[str]:
     folder = find(case, "milestones", folder=True)
     found: dict[int, str] = {}
     for child in sorted(folder.iterdir()) if folder else ():
-        if number := re.fullmatch(r"step_(\d+)", child.name, re.IGNORECASE):
-            if found.setdefault(int(number[1]), child.name) != child.name:
-                raise InputError(f"{folder}: {found[int(number[1])]} and {child.name} are the same step. Keep one.")
+        number = re.fullmatch(r"step_(\d+)", child.name, re.IGNORECASE)
+        if number and found.setdefault(int(number[1]), child.name) != child.name:
+            raise InputError(f"{folder}: {found[int(number[1])]} and {child.name} are the same step. Keep one.")
     return [found[number] for number in sorted(found)]
 
 

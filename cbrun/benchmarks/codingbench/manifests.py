@@ -1,11 +1,13 @@
 """The JSON files of a case, as records. Keys that cbrun has no use for are ignored."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
 from cbrun import files
+from cbrun.errors import InputError
 
 T = TypeVar("T")
 
@@ -45,14 +47,20 @@ class Lock(Struct, frozen=True, kw_only=True):
     runner: LockedRunner
 
 
+class Equivalent(Struct, frozen=True, kw_only=True):
+    import_root: str = ""
+
+
 class DenylistFile(Struct, frozen=True, kw_only=True):
     ecosystem: str = ""
     install_ban: tuple[str, ...] = ()
     import_ban: tuple[str, ...] = ()
+    runtime_equivalents: tuple[Equivalent, ...] = ()
+    """Banned names that come with the runtime, and so cannot be removed."""
 
 
 class Machine(Struct, frozen=True, kw_only=True):
-    arch: str = ""
+    arch: Annotated[str, Meta(pattern=r"^\w*$")] = ""
 
 
 class SuiteManifest(Struct, frozen=True, kw_only=True):
@@ -102,12 +110,16 @@ class Expectation(Struct, frozen=True, kw_only=True):
 
 
 def read(path: Path, kind: type[T]) -> T:
-    return files.convert(_current(files.parse_json(files.read_text(path), path)), kind, path)
+    return files.convert(_current(files.parse_json(files.read_text(path), path), path), kind, path)
 
 
-def _current(data: Any, depth: int = 2) -> Any:
+def _current(data: Any, path: Path, key: str = "", depth: int = 5) -> Any:
     """With today's key spellings. A null is as good as an absent key."""
+    if isinstance(data, str) and re.search("[\0\ud800-\udfff]", data):
+        raise InputError(f"{path}: {key}: holds a NUL or half of a surrogate pair, which no command or path can.")
+    if isinstance(data, list) and depth:
+        return [_current(item, path, key, depth - 1) for item in data]
     if not isinstance(data, dict) or not depth:
         return data
-    given = {key: _current(value, depth - 1) for key, value in data.items() if value is not None}
+    given = {name: _current(value, path, name, depth - 1) for name, value in data.items() if value is not None}
     return {new: given[old] for new, old in OLD_SPELLINGS.items() if old in given} | given
