@@ -1,7 +1,7 @@
 """Data sets of one row a case: a JSONL, JSON or Parquet file, or a Hugging Face data set by name or as a folder."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,9 +20,20 @@ IMAGE_NAME = re.compile(r"[a-z0-9][a-z0-9._:/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9
 
 
 def read_rows(
-    source: Source, kind: type[T], *, id_field: str = "instance_id", split: str = "test", config: str = "default"
+    source: Source,
+    kind: type[T],
+    *,
+    id_field: str = "instance_id",
+    split: str = "test",
+    config: str = "default",
+    keep: Callable[[T], bool] = lambda _: True,
+    check: Callable[[T], None] = lambda _: None,
 ) -> list[T]:
-    """The rows that a source selects. Every row is checked, selected or not. `source.split` wins over `split`."""
+    """The rows that a source selects, of those that `keep` admits. `source.split` wins over `split`.
+
+    Every row must fit `kind`, selected or not. `check` is for what takes too long for that: it gets the selected
+    rows, and raises ValueError with the field's name.
+    """
     found: dict[str, tuple[str, T]] = {}
     for path in data_files(source.location, source.split or split, config):
         for where, data in records(path):
@@ -32,8 +43,14 @@ def read_rows(
             first, other = found.setdefault(name.lower(), (where, row))
             if other != row:
                 raise InputError(f'{where}: {id_field}: "{name}" is also the id of {first}, which differs. Keep one.')
-    rows = {getattr(row, id_field): row for _, row in found.values()}
-    return [rows[name] for name in select(list(rows), source)]
+    kept = {getattr(row, id_field): (where, row) for where, row in found.values() if keep(row)}
+    selected = [kept[name] for name in select(list(kept), source)]
+    for where, row in selected:
+        try:
+            check(row)
+        except ValueError as error:
+            raise InputError(f"{where}: {error}") from None
+    return [row for _, row in selected]
 
 
 def check_id(name: str, where: str) -> str:
