@@ -60,7 +60,7 @@ def _root(run: Run, trial: TrialRecord) -> dict[str, Any]:
 def _solve(folder: Path, format: str | None) -> Iterator[dict[str, Any]]:
     yield {"source": "user", "message": _text(folder / "instruction.md")}
     log, silent = folder / "agent.log", True
-    for step in _steps(read_events(format, log) if format and format in READERS else ()):
+    for step in turns(read_events(format, log) if format and format in READERS else ()):
         silent = False
         yield step
     if silent:
@@ -74,7 +74,7 @@ def _text(path: Path) -> str:
     )
 
 
-def _steps(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
+def turns(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
     """A step is one turn: reasoning, a message, tool calls, and their results, which ATIF wants in the calls' step."""
     step: dict[str, Any] = {}
     waiting: list[str] = []

@@ -28,6 +28,7 @@ MARKS: dict[str, tuple[Callable[[Entry], bool], str]] = {
     "N": (lambda entry: entry.status == "not_run", "not_run: no verdict yet"),
     "U": (lambda entry: entry.status == "unscored", "unscored: the benchmark withholds its answers"),
 }
+MARKUP = r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|^[-+](?=[- ])|:(?=//)|(?<=www)\."
 STARTER = "starter case: it ships with cbrun, and is not the published case of that id"
 
 
@@ -88,7 +89,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
     def escape(text: str) -> str:
         """Also what would start a list, and what a forge would turn into a link, a mention or a formula."""
         line = printable(" ".join(text.split()))
-        return re.sub(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|:(?=//)|(?<=www)\.", r"\\\g<0>", line)
+        return re.sub(r"^(\d+)([.)] )", r"\1\\\2", re.sub(MARKUP, r"\\\g<0>", line))
 
     def lay_out(block: Block) -> str:
         if isinstance(block, Table):
@@ -109,7 +110,8 @@ def percent(share: float | None) -> str:
 def dollars(amount: float | None, lower_bound: bool = False) -> str:
     if amount is None:
         return "-"
-    return f"{'≥' if lower_bound else ''}${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+    digits = f"{amount:.9f}".rstrip("0") if 0 < amount < 0.0001 else f"{amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+    return f"{'≥' if lower_bound else ''}${digits}"
 
 
 def share_of(rate: Rate) -> str:

@@ -30,22 +30,25 @@ function plot() {
   const points = agents.map((agent, index) => ({ ...agent, number: index + 1 })).filter((a) => a.cost !== null && a.rate.trials);
   if (!points.length) return $("plot").append(quiet("No agent has both a verdict and a known cost."));
   const most = Math.max(...points.map((point) => point.cost)) * 1.05 || 1;
-  const unit = 10 ** Math.floor(Math.log10(most / 4));
-  const step = [1, 2, 2.5, 5, 10].find((factor) => factor * unit * 4 >= most) * unit;
-  const x = (cost) => 46 + (cost / step / 4) * 350;
+  const unit = 10 ** Math.floor(Math.log10(most / 5));
+  const step = [1, 2, 5, 10].find((factor) => factor * unit * 5 >= most) * unit;
+  const steps = Math.ceil(most / step);
+  const x = (cost) => 46 + (cost / step / steps) * 346;
   const y = (share) => 214 - share * 198;
-  const grid = [0, 1, 2, 3, 4].map((n) => [
-    svg("line", { class: "track", x1: x(0), x2: x(step * 4), y1: y(n / 4), y2: y(n / 4) }),
-    svg("text", { x: 20, y: y(n / 4) }, percent(n / 4)),
-    svg("text", { x: x(step * n), y: 232 }, dollars(step * n)),
-  ]);
+  const grid = [
+    [0, 0.25, 0.5, 0.75, 1].map((share) => [
+      svg("line", { class: "track", x1: x(0), x2: x(step * steps), y1: y(share), y2: y(share) }),
+      svg("text", { x: 18, y: y(share) }, percent(share)),
+    ]),
+    Array.from({ length: steps + 1 }, (_, n) => svg("text", { x: x(step * n), y: 233 }, dollars(step * n))),
+  ];
   const says = (p) => `${p.label}: ${percent(p.rate.rate)} at ${p.lowerBound ? "≥" : ""}${dollars(p.cost)}`;
   const bars = points.map((p) => svg("line", { class: "span", x1: x(p.cost), x2: x(p.cost), y1: y(p.rate.low), y2: y(p.rate.high) }));
   const dots = points.toReversed().map((p) =>
     svg("g", { class: "dot", transform: `translate(${x(p.cost)} ${y(p.rate.rate)})` },
       svg("title", {}, says(p)), svg("circle", { r: 9 }), svg("text", {}, String(p.number)),
       p.lowerBound && svg("path", { class: "span", d: "M12 -5l5 5l-5 5", fill: "none" })));
-  const axis = svg("text", { x: x(step * 2), y: 250 }, "Cost of a trial. Numbers are the leaderboard's.");
+  const axis = svg("text", { x: 219, y: 251 }, "Cost of a trial. Numbers are the leaderboard's.");
   $("plot").append(svg("svg", { viewBox: "0 0 420 260", role: "img", "aria-label": points.map(says).join("; ") }, grid, bars, dots, axis));
   if (points.some((point) => point.lowerBound)) $("plot").append(quiet("An arrow marks a cost that is a lower bound."));
   if (points.length < agents.length) $("plot").append(quiet("Agents with no verdict or no known cost are left out."));
@@ -114,7 +117,8 @@ function replay(trial) {
 function details(trial) {
   const part = (title, ...content) => [html("h3", {}, title), content];
   const block = (kind, heading, text) => html("div", { class: `block ${kind}` }, heading && html("div", { class: "quiet small" }, heading), html("pre", {}, text));
-  const link = (name, text = name) => html("a", { href: trial.href + encodeURIComponent(name) }, text);
+  const link = (name, text = name) => html("a", { href: trial.href + name.split("/").map(encodeURIComponent).join("/") }, text);
+  const step = trial.step ?? "";
   const list = (lines) => html("ul", {}, lines.map((line) => html("li", {}, line)));
   const [input, cached, output] = (trial.tokens ?? []).map((number) => number?.toLocaleString("en"));
   const facts = {
@@ -130,16 +134,17 @@ function details(trial) {
     trial.href && html("p", { class: "links small" }, link("", "The trial's folder"), (trial.links ?? []).map((name) => link(name))),
     Object.entries(REMARKS).map(([key, title]) => trial[key] && part(title, list(trial[key]))),
     trial.failedCount && part(`Tests that did not pass (${trial.failedCount})`,
-      trial.failedTests.map(([id, status, message]) => block(status, `${id} · ${status}`, message)),
+      trial.failedTests.map(([id, status, message], index) =>
+        html("details", { class: `block ${status}`, ...(index ? {} : { open: "" }) }, html("summary", {}, `${id} · ${status}`), html("pre", {}, message))),
       untold && quiet(`${untold} more are in `, link("final_report.json"), ".")),
-    trial.judgeLog && part("The judge's log", block("", "", trial.judgeLog), quiet("In full: ", link("judge.log"))),
+    trial.judgeLog && part("The judge's log", block("", "", trial.judgeLog), quiet("In full: ", link(`${step}judge.log`))),
     trial.href && (trial.links?.includes("scripts") ?? true) && part("Judge it again", replay(trial)),
     (trial.events || trial.log) && part(trial.events ? "Transcript" : "The agent's log",
       trial.events?.map(([kind, tool, text]) => block(kind, [EVENT[kind], tool].filter(Boolean).join(" · "), text)) ?? block("", "", trial.log),
-      quiet("In full: ", link("agent.log"))),
+      quiet("In full: ", link(`${step}agent.log`))),
     trial.files && part("Files",
       block("", "", trial.files.map(([name, size]) => `${size.toLocaleString("en").padStart(11)}  ${name}`).join("\n") || "The workspace is empty."),
-      trial.filesCut && quiet("There are more in ", link("workspace.tar.gz"), ".")),
+      trial.filesCut && quiet("There are more in ", link(`${step}workspace.tar.gz`), ".")),
     trial.href && (!trial.links || trial.remarksCut) && part("Not on this page",
       quiet("The page's room for excerpts went to the trials before this one. See ", link("trial.json"), ", ", link("final_report.json"), " and ", link("agent.log"), ".")),
   ];
