@@ -66,9 +66,11 @@ def unspecified(
     """
     words, phrases = set(re.findall(r"\w+", specification)), {}
     code = "\n".join((reference or {}).values())
-    reference_words = set(re.findall(r"\w+", code))
+    # An attribute that the reference only reads is some library's.
+    defined = set(re.findall(r"(?<![.\w])\w+|(?<=\.)\w++(?=\s*(?:=[^=]|:[ \t]*\w))", code))
     reference_paths = {"/".join(p[i:]) for p in (path.split("/") for path in reference or ()) for i in range(len(p))}
     go_module = re.search(r"(?m)^module\s+(\S+)", (reference or {}).get("go.mod", ""))
+    go_ours = {need.text for _, need in wanted if go_module and need.text.startswith(go_module[1])}
 
     def mentioned(part: str) -> bool:
         if part not in words and part not in phrases:
@@ -78,16 +80,20 @@ def unspecified(
     def real(need: Need) -> bool:
         """A test may also name a thing to show that it is absent, or as mere data. The reference tells."""
         if need.kind == "module" and not need.root:
-            return bool(go_module) and need.text.startswith(go_module[1])
-        if reference is None or need.kind == "module":
+            return need.text in go_ours
+        if reference is None or (need.kind == "module" and need.sure):
             return need.sure
+        if need.kind == "module":
+            return bool({need.root, f"{need.root}.py"} & reference_paths)
         if need.kind == "name":
-            return need.text in reference_words or f"{need.text}.py" in reference_paths or need.text in reference_paths
+            ours = (
+                need.sure or not need.root or need.root in go_ours or {need.root, f"{need.root}.py"} & reference_paths
+            )
+            return bool(ours and (need.text in defined or {need.text, f"{need.text}.py"} & reference_paths))
         path = str(PurePosixPath(need.text))
         spellings = {path, f"{path}.js"} & reference_paths
         return bool(spellings) if need.sure else path in reference
 
-    go_packages = {need.text for _, need in wanted if need.kind == "module" and not need.root and not real(need)}
     seen: set[str] = set()
     for path, need in sorted(wanted, key=lambda pair: (pair[0], pair[1].line, -len(pair[1].text))):
         parts = need.text.split("." if need.kind == "module" and need.root else "/")
@@ -97,6 +103,6 @@ def unspecified(
             tools = "|".join(tool for tool, name in needs.BUILD_FILES.items() if name == need.text)
             if re.search(rf"(?m)(`|^\s*(\$ )?|&& )({tools})\b", specification):
                 continue
-        if missing - seen and need.root not in provided and need.root not in go_packages and real(need):
+        if missing - seen and need.root not in provided and real(need):
             seen |= missing
             yield path, need

@@ -4,6 +4,7 @@ import ast
 import re
 import shlex
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -161,11 +162,16 @@ class _Python:
         elif isinstance(node, ast.Assign):
             for target in node.targets:
                 self._remember(_dotted(target), node.value)
-        elif isinstance(node, ast.AnnAssign | ast.withitem):
-            named = isinstance(node, ast.AnnAssign)
-            self._remember(
-                _dotted(node.target if named else node.optional_vars), node.value if named else node.context_expr
-            )
+        elif isinstance(node, ast.AnnAssign):
+            self._remember(_dotted(node.target), node.value)
+        elif isinstance(node, ast.With):
+            for item in node.items:
+                name, value = _dotted(item.optional_vars), item.context_expr
+                if isinstance(value, ast.Call) and value.args and _dotted(value.func).lower().endswith("raises"):
+                    self._remember(f"{name}.value", value.args[0])
+                    self._remember(f"{name}.exception", value.args[0])
+                else:
+                    self._remember(name, value)
         elif isinstance(node, ast.FunctionDef):
             # A fixture or a helper stands for what it returns.
             last = node.body[-1].value if isinstance(node.body[-1], ast.Expr) else node.body[-1]
@@ -188,7 +194,11 @@ class _Python:
                 yield Need("name", node.attr, line, root, sure=direct)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield from (Need("file", match[1], line) for match in APP_PATH.finditer(node.value))
-            yield from (need._replace(line=line + need.line - 1) for need in _script_names(node.value))
+            # A string may be a program for another process, or only data.
+            inner = [*_script_names(node.value)]
+            if re.search(r"(?m)^\s*(from \S+ )?import ", node.value):
+                inner += [need._replace(sure=False) for need in _Python(textwrap.dedent(node.value)).needs()]
+            yield from (need._replace(line=min(line + need.line - 1, node.end_lineno or line)) for need in inner)
         elif isinstance(node, ast.List) and node.elts:
             argv = ["python" if _dotted(each) == "sys.executable" else _text(each) or "?" for each in node.elts]
             if argv[0] in BUILD_FILES or argv[0].startswith("./") or LAUNCHERS.fullmatch(argv[0]):

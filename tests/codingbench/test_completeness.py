@@ -10,7 +10,7 @@ from cbrun.runs import needs
 from cbrun.runs.completeness import suite_needs, unspecified
 
 SPEC = "The module `calc` has `add` and the class `Till`. Make sure that it is fast."
-CODE = {"calc.py": "def add(a, b, exact=False): ...\nclass Till:\n    def _total(self): ...\nLIMIT = 1\n"}
+CODE = {"calc.py": "def add(a, b, exact=False): ...\nclass Till:\n    def _total(self): ...\nLIMIT = x.year\n"}
 
 
 def gaps(tmp_path, tests, *, reference=CODE, spec=SPEC, **case):
@@ -28,6 +28,8 @@ def gaps(tmp_path, tests, *, reference=CODE, spec=SPEC, **case):
         ("import calc as c\ndef test():\n    c.LIMIT", "3 LIMIT"),
         ("from calc import Till\ndef test():\n    till = Till()\n    till._total()", "4 _total"),
         ("import calc\ndef till():\n    yield calc.Till()\ndef test(till):\n    till._total()", "5 _total"),
+        ("import calc, pytest\nwith pytest.raises(calc.Till) as caught:\n    ...\ncaught.value._total", "4 _total"),
+        ("run_python('''\n    from calc import LIMIT\n''')", "2 LIMIT"),
         ("from calc import add\nadd(1, 2, exact=True)", "2 exact"),
         ("import importlib\nimportlib.import_module('calc.plugins')", "2 calc.plugins"),
         ("from unittest import mock\nmock.patch('calc._clock')", "2 calc._clock"),
@@ -54,6 +56,8 @@ def test_an_unmentioned_need_is_listed_with_its_line(tmp_path, source, gap):
         "from calc import add\nadd('/app/mere/data', 'x').upper()",
         "'''Reads /app/calc_notes.txt'''\n# import secret\n",
         "def test(tmp_path):\n    (tmp_path / 'calc_notes.txt').write_text('')",
+        "lint('from unused import LIMIT')",
+        "import calc\ndate = calc.add(1, 2)\ndate.year",
         "def broken(:",
     ],
 )
