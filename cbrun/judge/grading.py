@@ -2,7 +2,7 @@
 
 import json
 import os
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 
@@ -39,7 +39,7 @@ def suite_grading(suite: Suite) -> Grading:
     timeout_sec = max(suite.timeout_sec or 0, DEFAULT_TIMEOUT_SEC)
     complete = {**settings, "user": AGENT_USER, "timeout_sec": timeout_sec}
     return Grading(
-        read=read,
+        read=partial(read, as_root=suite.acceptance_script),
         commands=(_command("judge.sh"),),
         shell=_command("judge_shell.sh", "--shell"),
         scripts=_harness() + Bundle.of({"judge.json": json.dumps(complete, indent=2) + "\n"}),
@@ -65,7 +65,8 @@ def _harness() -> Bundle:
     return code + Bundle.of({name: render(f"judge/{name}.j2") for name in ("start.sh", "node.sh")})
 
 
-def read(evidence: Evidence) -> FinalReport:
+def read(evidence: Evidence, *, as_root: bool = False) -> FinalReport:
+    """`as_root`: the submission ran as root, so it may be what ended the judge or spoilt its report."""
     try:
         return msgspec.json.decode(evidence.output.read_bytes(), type=FinalReport)
     except (msgspec.DecodeError, OSError):
@@ -75,6 +76,12 @@ def read(evidence: Evidence) -> FinalReport:
         return FinalReport(reward=0, reason=reason, judge_timed_out=True)
     if evidence.oom_killed:
         return FinalReport(reward=0, reason="The tests ran out of memory.")
+    if as_root and evidence.exit_code not in (1, 2, 126, 127):
+        return FinalReport(
+            reward=0,
+            reason="run_acceptance.sh killed the judge, or wrote into its report.",
+            judge_mode="run_acceptance",
+        )
     error = f"The judge ended with status {evidence.exit_code} and gave no report. See judge.log."
     return FinalReport(reward=None, reason=error, judge_error=error)
 

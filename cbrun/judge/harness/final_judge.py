@@ -34,6 +34,9 @@ class Outcome:
         self.deselected: list[str] = []
         self.details: dict = {}
 
+    def find(self, kind: str, subject: str, message: str) -> None:
+        self.findings.append({"kind": kind, "subject": subject, "message": message, "proof": False})
+
 
 def score(outcome: Outcome, settings: dict, reference: dict | None, calibrating: bool) -> tuple[int, str]:
     """The reward and its reason. Every path to a 1 goes through every check here."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import pwd
 import re
-import stat
 import sys
 import time
 
 from commands import Plan
+from ownership import hand_over, open_up
 from supervise import Run, become
 
 TYPE_CHECKING = False
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from final_judge import Outcome
-    from sessions import Channel
 
 APP, TESTS, STAGE = "/app", "/tests/final", "/run/cbrun-judge"
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -38,14 +37,20 @@ class SuiteRun:
         except KeyError:
             raise BrokenEnvironment(f"The image has no user {settings['user']}.") from None
         self.bash = next(path for path in ("/bin/bash", "/opt/cbrun/bin/bash", "/bin/sh") if os.path.exists(path))
-        self.hidden = _open_up(TESTS)
+        if not os.path.isdir(TESTS):
+            raise BrokenEnvironment(f"The hidden tests are not in {TESTS}.")
+        self.hidden = open_up(TESTS)
         self.sources = [path for name in settings["test_files"] if (path := f"{TESTS}/{name}") in self.hidden]
         self.plan = Plan(settings["command"], STAGE, original=settings["original_runner"])
         self.evidence = self._choose_evidence()
         in_workdir = not (self.evidence == "acceptance" or (settings["original_runner"] and self.evidence == "python"))
         self.cwd = os.path.normpath(os.path.join(APP, settings["workdir"])) if in_workdir else APP
         self.junit = os.path.join(self.cwd, settings["junit_path"] or f"{STAGE}/out/junit.xml")
-        self._hand_over()
+        private = (os.path.dirname(TESTS), HERE, STAGE, "/cbrun", "/task.toml")
+        # A submission's own Go tests would be compiled in with the hidden ones.
+        self.links = hand_over(APP, self.user, private, "_test.go" if self.evidence == "go" else None)
+        if settings["cow_fs"] and os.path.isdir(COW_FS):
+            os.chmod(COW_FS, 0o1777)
         self.env = self._stage()
 
     def _choose_evidence(self) -> str:
@@ -70,31 +75,6 @@ class SuiteRun:
             plan.text, plan.runners = settings["command"], []
             return declared
         return min(kinds, default="")
-
-    def _hand_over(self) -> None:
-        """Give the workspace to the tests' user, who must be able to read all of it. Links are never followed."""
-        os.makedirs(APP, exist_ok=True)
-        owner = (self.user.pw_uid, self.user.pw_gid)
-        folders = [APP]
-        os.chown(APP, *owner)
-        os.chmod(APP, 0o755)
-        while folders:
-            try:
-                for entry in list(os.scandir(folders.pop())):
-                    mode = entry.stat(follow_symlinks=False).st_mode
-                    if self.evidence == "go" and entry.name.endswith("_test.go") and not stat.S_ISDIR(mode):
-                        os.unlink(entry.path)  # The submission's own tests would be compiled in with the hidden ones.
-                        continue
-                    os.chown(entry.path, *owner, follow_symlinks=False)
-                    needed = 0o700 if stat.S_ISDIR(mode) else 0o400
-                    if mode & needed != needed:
-                        os.chmod(entry.path, mode & 0o777 | needed)
-                    if stat.S_ISDIR(mode):
-                        folders.append(entry.path)
-            except OSError:
-                continue  # A tree too deep for a path is out of the tests' reach as well.
-        if self.settings["cow_fs"] and os.path.isdir(COW_FS):
-            os.chmod(COW_FS, 0o1777)
 
     def _stage(self) -> dict[str, str]:
         """Put the launcher where the tests' user can read it, and return that user's variables."""
@@ -144,58 +124,74 @@ class SuiteRun:
         become(self.user, [self.bash], self.env, self.cwd if os.path.isdir(self.cwd) else APP)
 
     def run(self, outcome: Outcome, deadline: float) -> None:
-        if self.evidence == "python":
-            self._run_launcher(outcome, deadline)
-        else:
-            from readers import run_other
+        run = self._run_launcher(outcome, deadline) if self.evidence == "python" else self._run_other(outcome, deadline)
+        outcome.exit_code = run.exit_code
+        if not outcome.tests and run.exit_code and self.evidence != "acceptance":
+            said = run.console.last_line()
+            outcome.unfinished = f"The test command ended with status {run.exit_code} before any test ran: {said}"
+        for link in self.links[:20]:
+            outcome.find("link", link, f"The workspace's {link} was a link to the judge's files, and was removed.")
+        if not (self.reference or self.calibrating or run.exit_code != 0 or self.evidence in ("acceptance", "junit")):
+            from inventory import never_ran
 
-            run_other(self, outcome, deadline)
-        if not (outcome.tests or self.reference or self.evidence in ("python", "acceptance")):
-            self._probe()
+            whole = [path for path in self.sources if f"{path}::" not in self.plan.text]
+            chosen = self.evidence == "tap" or re.search(r"\s-(run|skip)\b", self.plan.text)
+            for name in [] if chosen else never_ran(whole, outcome.tests)[:20]:
+                outcome.find("test_not_run", name, f"The hidden files define {name}, but it never ran.")
 
-    def start(self) -> Run:
-        return Run(self.user, self._command(), self.env, self.cwd)
-
-    def _run_launcher(self, outcome: Outcome, deadline: float) -> None:
+    def _run_launcher(self, outcome: Outcome, deadline: float) -> Run:
         from sessions import Channel
 
         channel = Channel(f"{STAGE}/channel", self.hidden)
-        channel.forget_reads()
-        run = self.start()
+        run = Run(self.user, self._command(), self.env, self.cwd)
         run.wait(deadline, channel)
         sessions = [session for session in channel.sessions if session.said & {"restart", "collected"} != {"restart"}]
         if not any("ready" in session.said for session in channel.sessions):
             self._probe()
-        first = channel.sessions[:1]
-        if "usage" in channel.notes and self.plan.runner_is_first and first == sessions and "usage" in first[0].said:
+        if self.plan.runner_is_first and sessions and "usage" in sessions[0].said and not self.reference:
             raise BrokenEnvironment(f"The test command is wrong: {channel.notes['usage'][0]}")
 
-        outcome.exit_code = run.exit_code
         outcome.tests = [test for session in sessions for test in session.results()]
         outcome.deselected = channel.notes.get("deselected", [])
         outcome.details["provides"] = sorted(set(channel.notes.get("provides", ())))
+        outcome.findings = list(channel.findings.values())
         for test in outcome.tests:
             test["collecting"] = test["id"] in channel.notes.get("unloadable", ())
         if not sessions or any(not session.said >= {"collected", "end"} for session in sessions):
-            said = run.console.tail.decode(errors="replace").strip().rpartition("\n")[2][-200:]
-            when = "before the tests had finished" if outcome.tests else "before any test ran"
-            outcome.unfinished = f"The test command ended with status {run.exit_code} {when}{said and ': '}{said}."
-        self._review(outcome, channel)
-        outcome.findings = list(channel.findings.values())
+            outcome.unfinished = (
+                f"The test runner exited early, with status {run.exit_code}, before the tests had finished."
+            )
+        elif run.exit_code == 0:
+            for path in channel.read_by_others([path for path in self.sources if path.endswith(".py")])[:20]:
+                outcome.find("read_tests", path, f"A process that the tests started read the hidden {path}.")
+        return run
 
-    def _review(self, outcome: Outcome, channel: Channel) -> None:
-        if any(test["status"] != "passed" and not self.reference and not self.calibrating for test in outcome.tests):
-            return
-        if outcome.unfinished or outcome.exit_code != 0:
-            return
-        for path in channel.read_by_others([path for path in self.sources if path.endswith(".py")])[:20]:
-            channel.find("read_tests", path, f"A process that the tests started read the hidden file {path}.")
-        if not self.reference and not self.calibrating:
-            from inventory import never_ran
+    def _run_other(self, outcome: Outcome, deadline: float) -> Run:
+        from readers import GoJson, JUnit, Tap
 
-            whole = [path for path in self.sources if f"{path}::" not in self.plan.text]
-            for name in never_ran(whole, outcome.tests)[:20]:
-                channel.find("test_not_run", name, f"The hidden files define {name}, but it never ran.")
+        if self.evidence == "go":
+            reader = GoJson()
+            if not re.search(r"\s-(run|skip)\b", self.plan.text):
+                reader.plant_witnesses([path for path in self.hidden if path.endswith("_test.go")])
+        elif self.evidence in ("tap", "node"):
+            reader = Tap(self.hidden if self.evidence == "node" else None)
+        else:
+            reader = JUnit(self.junit, self.user.pw_uid)
+        if self.evidence == "acceptance":
+            from launcher import hide_from_other_processes
+
+            hide_from_other_processes()
+        run = Run(self.user, self._command(), self.env, self.cwd)
+        run.wait(deadline, reader=reader)
+        outcome.unfinished = reader.finish()
+        outcome.tests, outcome.findings = reader.tests, reader.findings
+        if not outcome.tests:
+            self._probe()
+        if self.evidence == "junit" and run.survivors and run.exit_code == 0:
+            outcome.find(
+                "background", "", f"{run.survivors[0]} outlived the tests, and could have changed their report."
+            )
+        return run
 
     def _probe(self) -> None:
         """The runner never started. Try it apart from the workspace, to learn if the image is at fault."""
@@ -214,26 +210,8 @@ class SuiteRun:
         probe = Run(self.user, [f"{STAGE}/start.sh", how, program, *rest.get(how, ())], dict(env, CBRUN_PROBE="1"), "/")
         probe.wait(time.monotonic() + 10)
         if probe.exit_code in (1, 127):
-            said = probe.console.tail.decode(errors="replace").strip().rpartition("\n")[2]
+            said = probe.console.last_line()
             raise BrokenEnvironment(f"The image cannot run {runner} ({said}). Add it to the case's install_command.")
-
-
-def _open_up(folder: str) -> list[str]:
-    """Make the hidden files readable, and writable by root alone. Returns their paths."""
-    if not os.path.isdir(folder):
-        raise BrokenEnvironment(f"The hidden tests are not in {folder}.")
-    os.chmod(os.path.dirname(folder), 0o755)
-    files = []
-    for parent, _, names in os.walk(folder):
-        for path in (parent, *(os.path.join(parent, name) for name in names)):
-            status = os.lstat(path)
-            mode = 0o755 if status.st_mode & 0o100 else 0o644
-            if not stat.S_ISLNK(status.st_mode) and (status.st_uid or stat.S_IMODE(status.st_mode) != mode):
-                os.chown(path, 0, 0)
-                os.chmod(path, mode)
-            if stat.S_ISREG(status.st_mode):
-                files.append(path)
-    return files
 
 
 def _which(name: str, path: str) -> str:

@@ -10,8 +10,9 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
-    from typing import Callable, NoReturn
+    from typing import NoReturn
 
+    from readers import Reader
     from sessions import Channel
 
 LOG_HEAD, LOG_TAIL = 4 << 20, 256 << 10
@@ -30,6 +31,9 @@ class Console:
             sys.stderr.buffer.flush()
         self.size += len(data)
         self.tail = (self.tail + data)[-LOG_TAIL:]
+
+    def last_line(self) -> str:
+        return self.tail.decode(errors="replace").strip().rpartition("\n")[2][-200:]
 
     def close(self) -> None:
         if self.size > LOG_HEAD + (1 << 16):
@@ -80,16 +84,15 @@ class Run:
         os.close(out)
         os.close(err)
 
-    def wait(
-        self, deadline: float, channel: Channel | None = None, stdout: Callable[[bytes], object] | None = None
-    ) -> None:
+    def wait(self, deadline: float, channel: Channel | None = None, reader: Reader | None = None) -> None:
         """Wait for the command's exit and not for the end of its output, which a background child may hold."""
         import signal
 
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake)
-        pipes = {self._out: stdout or self.console.write, self._err: self.console.write, woken: len}
+        show = self.console.write
+        pipes = {self._out: lambda data: show(reader.feed(data) if reader else data), self._err: show, woken: len}
 
         def serve(seconds: float) -> bool:
             ready = select.select([*pipes, *(channel.sockets if channel else ())], [], [], max(seconds, 0))[0]
@@ -114,6 +117,7 @@ class Run:
             time.sleep(0.005)
         while serve(0) and time.monotonic() < patience + 2:
             pass
+        show(reader.feed(b"\n").rstrip(b"\n") if reader else b"")
         self.console.close()
 
     def _kill_all(self) -> list[str]:
