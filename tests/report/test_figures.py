@@ -3,13 +3,15 @@
 import json
 import shutil
 
+import msgspec
 import pytest
 from msgspec.structs import replace
+from support import ROOT
 from synthetic import grid, trial, write_run
 
-from cbrun.records import TokenUsage
+from cbrun.records import FinalReport, TokenUsage, TrialRecord
 from cbrun.report.formats import report
-from cbrun.report.summary import aggregate
+from cbrun.report.summary import Standing, aggregate
 from cbrun.report.tables import dollars, percent, short_form
 from cbrun.runfolder import read_run
 
@@ -169,3 +171,14 @@ def test_short_form_fits_80_columns_with_long_labels_and_can_be_narrowed(tmp_pat
     run = write_run(tmp_path / "r", grid(**dict.fromkeys(labels, "110 0E1 111")))
     assert max(map(len, short_form(run).splitlines())) <= 80
     assert "case2" not in short_form(run, run.trials[:3])
+
+
+def test_the_manual_explains_every_key():
+    def keys(info):
+        for field in getattr(info, "fields", ()):
+            yield field.name
+            yield from keys(getattr(field.type, "item_type", field.type))
+
+    names = {name for kind in (TrialRecord, FinalReport, Standing) for name in keys(msgspec.inspect.type_info(kind))}
+    manual = (ROOT / "docs/results.md").read_text()
+    assert {name for name in names | set(aggregate([], [])) if f"`{name}`" not in manual} == set()
