@@ -191,7 +191,7 @@ def _git(url: str, folder: Path | None, *args: str) -> str:
     inherited = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
     env = {**inherited, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
     try:
-        return str(sh.Command("git")(*settings, *args, _cwd=folder, _env=env, _tty_out=False))
+        return str(sh.Command("git")(*settings, *args, _cwd=str(folder or "."), _env=env, _tty_out=False))
     except sh.CommandNotFound:
         raise InputError(f"Fetching {url} needs git. Install it.") from None
     except sh.ErrorReturnCode as error:

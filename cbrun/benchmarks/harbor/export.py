@@ -16,6 +16,7 @@ from cbrun.text import duration
 log = logging.getLogger(__name__)
 
 AGENT_TIMEOUT_SEC = 7200
+TEST_TIMEOUT_SEC = 600
 JUDGE_MARGIN_SEC = 120
 """The judge keeps the tests' clock. Harbor's own must run out later, or a slow submission would get no reward."""
 
@@ -24,11 +25,12 @@ def export_harbor(case: Case, out: Path) -> None:
     """Write the task as the folder `out`, which must be new or empty."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Remove it, or give another --out.")
-    if not case.layers or len(case.steps) > 1:
+    step, *later = case.steps
+    if not case.layers or later:
         raise InputError(f"{case.id}: only a native case, without step mode, can become a Harbor task.")
-    if case.steps[0].grading.docker_args:
+    if step.grading.docker_args:
         raise InputError(f"{case.id}: its judge needs a special container (judge_substrates), which Harbor lacks.")
-    task = _task(case, case.steps[0])
+    task = _task(case, step)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
@@ -42,7 +44,7 @@ def export_harbor(case: Case, out: Path) -> None:
     dropped = {
         "the denylist's installer shims, scan and second chance": case.denylist,
         "the block of GitHub during the solve": case.block_github,
-        "solution/, since the case has no reference solution": not case.steps[0].reference,
+        "solution/, since the case has no reference solution": not step.reference,
     }
     for what in [what for what, applies in dropped.items() if applies]:
         log.warning("%s: the Harbor task goes without %s.", case.id, what)
@@ -54,6 +56,7 @@ def _task(case: Case, step: Step) -> Bundle:
     toolchain, context = _flatten(case.image)
     context += Bundle.of({"agent_image.sh": render("agent_image.sh.j2")})
     agent_timeout_sec = step.timeout_sec or AGENT_TIMEOUT_SEC
+    timeout_sec = max(grading.timeout_sec, TEST_TIMEOUT_SEC if grading.timeout_rule == "at_least" else 0)
     facts = {"time_limit": duration(agent_timeout_sec), "network": "open", "blocks_github": False, "inline": True}
     instruction = render(step.prompt.template, **step.prompt.values, **facts)
     if len(instruction.encode()) > 100_000:
@@ -66,12 +69,11 @@ def _task(case: Case, step: Step) -> Bundle:
         },
         version=__version__,
         agent_timeout_sec=float(agent_timeout_sec),
-        verifier_timeout_sec=float(grading.timeout_sec + grading.grace_sec + JUDGE_MARGIN_SEC),
+        verifier_timeout_sec=float(timeout_sec + grading.grace_sec + JUDGE_MARGIN_SEC),
         gpus=case.limits.gpus and (int(case.limits.gpus) if case.limits.gpus.isdecimal() else 1),
     )
     (judge,) = grading.commands
     calibrated = bool(grading.calibrated and reference)
-    timeout_sec = grading.timeout_sec
     texts = {
         "task.toml": settings,
         "instruction.md": instruction,

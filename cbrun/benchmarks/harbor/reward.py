@@ -68,7 +68,7 @@ def parse_rewards(name: str, data: bytes) -> dict[str, float]:
     try:
         rewards = json.loads(data) if name == "reward.json" else {"reward": float(data)}
         if rewards and len(data) <= REWARD_BYTES and all(math.isfinite(value) for value in rewards.values()):
-            return {key: int(value) if value == int(value) else value for key, value in rewards.items()}
+            return {key: float(value) for key, value in rewards.items()}
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
     wanted = "an object of finite numbers" if name == "reward.json" else "one finite number"

@@ -29,7 +29,6 @@ FOR_WORKDIR = "/cbrun/workdir"
 STAGED = "/cbrun/artifacts"
 HOST_VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
-ARGUMENT_BYTES = 100_000
 
 
 class Task:
@@ -148,11 +147,9 @@ class Task:
             before.append(replace(_script("step_setup"), user=user, timeout_sec=3600))
         if step.healthcheck:
             before.append(_healthcheck("step_healthcheck.sh", step.healthcheck, user))
-        if len(text.encode()) > ARGUMENT_BYTES:
-            uploads.append(Bundle.of({"/cbrun/task.md": text}))
         artifacts = self.artifacts(step)
         grading = self.grading(step, at, artifacts)
-        least = {"reward": step.min_reward} if isinstance(step.min_reward, int | float) else step.min_reward
+        least = step.min_reward
         return Step(
             name=step.name,
             prompt=Prompt(template="harbor/instruction.md.j2", values={"text": text}),
@@ -164,7 +161,7 @@ class Task:
             reference=self.reference(at, user),
             submission=self.submission(step, artifacts, grading),
             grading=grading,
-            min_reward=least or {},
+            min_reward=least if isinstance(least, dict) else {} if least is None else {"reward": least},
         )
 
     def reference(self, at: str, user: str | None) -> Reference | None:
