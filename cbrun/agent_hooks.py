@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from cbrun.agents.config import Agent, Wiring
-from cbrun.agents.providers import ANTHROPIC, OPENAI, PROXY, route, split_model
+from cbrun.agents.providers import ANTHROPIC, OPENAI, PROXY, Provider, route, split_model, value_of
+from cbrun.errors import InputError
 
 Hook = Callable[[Agent, Mapping[str, str]], Wiring]
 
@@ -18,19 +19,22 @@ Hook = Callable[[Agent, Mapping[str, str]], Wiring]
 def codex(agent: Agent, environ: Mapping[str, str]) -> Wiring:
     """A gateway routes by the `openai/` of a model id, but OpenAI's own API knows no such model."""
     model = _model(agent).removeprefix(f"{PROXY}/")
-    wiring = route(agent, OPENAI, model, environ)
+    wiring = _route_to(OPENAI, agent, model, environ)
+    _taken(agent)
     if (urlsplit(wiring.endpoints[0]).hostname or "").endswith("api.openai.com"):
         model = model.removeprefix("openai/")
-    return _with(wiring, CBRUN_MODEL=model, CBRUN_HEADERS=_header_lines(_taken(agent)))
+    return _with(wiring, CBRUN_MODEL=model)
 
 
 def claude_code(agent: Agent, environ: Mapping[str, str]) -> Wiring:
     model = _model(agent).split("/", 1)[-1]
-    # A gateway's token comes first, as in Claude Code itself: a key beside it is Anthropic's and must not go there.
-    wiring = route(agent, ANTHROPIC._replace(keys=_anthropic_keys(environ)), model, environ)
-    settings = _taken(agent, "max_output_tokens")
-    limit = settings.get("max_output_tokens")
-    return _with(wiring, CBRUN_HEADERS=_header_lines(settings), CLAUDE_CODE_MAX_OUTPUT_TOKENS=str(limit or ""))
+    keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    if value_of(environ, keys[1]) and not agent.key_env:
+        # A gateway's token comes first: a key beside it is Anthropic's, and must not go to the gateway.
+        keys = keys[::-1]
+    wiring = _route_to(ANTHROPIC._replace(keys=keys), agent, model, environ)
+    limit = _taken(agent, "max_output_tokens").get("max_output_tokens")
+    return _with(wiring, CLAUDE_CODE_MAX_OUTPUT_TOKENS=str(limit or ""))
 
 
 def opencode(agent: Agent, environ: Mapping[str, str]) -> Wiring:
@@ -39,9 +43,12 @@ def opencode(agent: Agent, environ: Mapping[str, str]) -> Wiring:
     settings = _taken(agent, "temperature", "top_p")
     sampling = {name: settings[name] for name in ("temperature", "top_p") if name in settings}
     options: dict[str, Any] = {"baseURL": "{env:CBRUN_URL}"} if provider.url_variable in wiring.forwarded else {}
-    options["headers"] = {name: f"{{env:{variable}}}" for name, variable in settings.get("extra_headers", {}).items()}
+    headers = settings.get("extra_headers", {})
+    options["headers"] = {name: f"{{file:~/.local/share/opencode/{variable}}}" for name, variable in headers.items()}
     # It refuses a model that is neither in its own list nor declared.
     declared: dict[str, Any] = {"temperature": True} if "temperature" in sampling else {}
+    # A variant is opencode's own reading of an effort. It ignores one that it lacks for the model, hence the options.
+    variant = {"model": f"{provider.name}/{model}", "variant": agent.reasoning_effort} if agent.reasoning_effort else {}
     if effort := agent.reasoning_effort:
         declared["options"] = {
             "anthropic": {"effort": effort},
@@ -58,7 +65,7 @@ def opencode(agent: Agent, environ: Mapping[str, str]) -> Wiring:
         "permission": {"webfetch": "deny", "websearch": "deny"},
         "enabled_providers": [provider.name],
         "provider": {provider.name: {**package, "options": options, "models": {model: declared}}},
-        "agent": {"build": sampling},
+        "agent": {"build": sampling | variant},
     }
     return _with(wiring, CBRUN_PROVIDER=provider.name, OPENCODE_CONFIG_CONTENT=json.dumps(config))
 
@@ -77,21 +84,23 @@ def _model(agent: Agent) -> str:
     return agent.model or agent.spec.default_model or ""
 
 
-def _anthropic_keys(environ: Mapping[str, str]) -> tuple[str, ...]:
-    keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-    return keys[::-1] if environ.get(keys[1], "").strip() else keys
+def _route_to(provider: Provider, agent: Agent, model: str, environ: Mapping[str, str]) -> Wiring:
+    """For a CLI that speaks one vendor's API. A key that was configured for another's model must not go there."""
+    wiring = route(agent, provider, model, environ)
+    if agent.key_env and wiring.endpoints[0] == provider.url and split_model(_model(agent))[0].name != provider.name:
+        raise InputError(
+            f"{agent.backend} would send the key for {_model(agent)} to {provider.url}. "
+            f"Give the base_url of a gateway that serves this model, or use another backend."
+        )
+    return wiring
 
 
 def _with(wiring: Wiring, **settings: str) -> Wiring:
     return replace(wiring, settings=wiring.settings | {name: value for name, value in settings.items() if value})
 
 
-def _header_lines(settings: dict[str, Any]) -> str:
-    """`header=variable` words, for a script to loop over."""
-    return " ".join(f"{name}={variable}" for name, variable in settings.get("extra_headers", {}).items())
-
-
 def _taken(agent: Agent, *names: str) -> dict[str, Any]:
+    """The `--llm-config` settings, with a warning for those that the CLI cannot take."""
     if dropped := sorted(agent.llm_settings.keys() - {"extra_headers", *names}):
         _warn_once(f"{agent.backend} has no such setting, so it runs without: {', '.join(dropped)}.")
     return agent.llm_settings

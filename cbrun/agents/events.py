@@ -39,7 +39,9 @@ _QUOTA = re.compile(
 )
 _WORDS: dict[FaultKind, str] = {
     "auth": r"(invalid|incorrect).{0,3}api.?key|api key not valid",
-    "model": r"model_not_found|(invalid|unknown|unsupported) model|not a valid model|model.{0,200} does not exist",
+    "model": r"model_not_found|(invalid|unknown|unsupported) model|not a valid model|model.{0,200} does not exist"
+    # A setting that the model does not take is no more the agent's doing than a wrong name is.
+    r"|(effort|temperature|top_p).{0,80}(support|invalid)|(support|invalid).{0,200}(effort|temperature|top_p)",
 }
 _WITHOUT_STATUS: dict[FaultKind, str] = {
     "rate_limit": r"rate.?limit|too many requests",
@@ -61,7 +63,7 @@ def classify(status: int | None, message: str, body: str = "") -> Fault | None:
     said = f"{message[:2000]} {body[:2000]}"
     if _OWN_DOING.search(said):
         return None
-    words = _WORDS if status else _WORDS | _WITHOUT_STATUS
+    words = _WORDS if status or "invalid_request" in said else _WORDS | _WITHOUT_STATUS
     # Google words a limit for each minute like an empty account, but says when to try again.
     if _QUOTA.search(said) and "retry in" not in said:
         kind = "quota"

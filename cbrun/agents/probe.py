@@ -23,9 +23,7 @@ def probe(wiring: Wiring, model: str | None) -> Fault | None:
     key = wiring.forwarded[wiring.settings["CBRUN_KEY_FROM"]]
     address, headers, body = _request(wiring, key)
     headers |= {"Content-Type": "application/json", "User-Agent": "cbrun"}
-    for header, variable in (
-        json.loads(wiring.settings.get("CBRUN_LLM_SETTINGS", "{}")).get("extra_headers", {}).items()
-    ):
+    for header, variable in (word.split("=") for word in wiring.settings.get("CBRUN_HEADERS", "").split()):
         headers[header] = wiring.forwarded[variable]
     url = urllib.parse.urlsplit(address)
     login, _, host = url.netloc.rpartition("@")

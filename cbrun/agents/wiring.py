@@ -17,7 +17,9 @@ def wire(agent: Agent, environ: Mapping[str, str]) -> Wiring:
     wiring = _hook(agent)(agent, environ) if agent.spec.python_hook else _plain(agent, environ)
     forwarded = passed | wiring.forwarded | _header_values(agent, environ)
     urls = [*wiring.endpoints, *filter(is_url, forwarded.values())]
-    return replace(wiring, forwarded=forwarded, endpoints=tuple(dict.fromkeys(urls)))
+    headers = " ".join(f"{name}={variable}" for name, variable in agent.llm_settings.get("extra_headers", {}).items())
+    settings = wiring.settings | ({"CBRUN_HEADERS": headers} if headers else {})
+    return replace(wiring, forwarded=forwarded, settings=settings, endpoints=tuple(dict.fromkeys(urls)))
 
 
 def _hook(agent: Agent) -> agent_hooks.Hook:

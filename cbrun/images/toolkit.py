@@ -8,10 +8,11 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from cbrun import docker
+from cbrun import docker, trust
 from cbrun.agents.spec import Toolkit
 from cbrun.bundle import Bundle
 from cbrun.case import Image
@@ -73,7 +74,7 @@ def _ask_registry(toolkit: Toolkit, tag: str) -> str:
         here = question if shutil.which("npm") else None
     else:
         question = ["pip", "index", "versions", "--retries=1", f"--python-version={PYTHON_VERSION}", toolkit.package]
-        here = [sys.executable, "-m", *question] if _has_pip() else None
+        here = [sys.executable, "-m", *question] if find_spec("pip") else None
     if here:
         try:
             done = subprocess.run(here, stdin=subprocess.DEVNULL, capture_output=True, timeout=120, check=False)
@@ -81,21 +82,16 @@ def _ask_registry(toolkit: Toolkit, tag: str) -> str:
         except subprocess.TimeoutExpired:
             answer = docker.Result(1, b"", b"no answer within 2 minutes")
     else:
-        proxies = [f"--env={name}" for name in os.environ if name.lower() in ("http_proxy", "https_proxy", "no_proxy")]
+        proxies = [f"--env={name}" for name in trust.PROXY_VARIABLES if name in os.environ]
         image = ensure(_installer_image(toolkit.registry)).id
         answer = docker.attempt("run", "--rm", "--network=host", *proxies, image, *question)
     if answer.status == 0 and (found := EXACT.search(answer.out.decode(errors="replace"))):
         return found[0]
+    complaint = re.sub(r"//[^/@ ]+@", "//", answer.complaint)
     raise InputError(
-        f'{question[0]} cannot tell which version of {toolkit.package} is "{tag}". Set {toolkit.version_env} to an exact '
-        f"version, or check the network.\n  {question[0]} said: {re.sub(r'//[^/@ ]+@', '//', answer.complaint)}"
+        f'{question[0]} cannot tell which version of {toolkit.package} is "{tag}". '
+        f"Set {toolkit.version_env} to an exact one, or check the network.\n  It said: {complaint}"
     )
-
-
-def _has_pip() -> bool:
-    import importlib.util
-
-    return importlib.util.find_spec("pip") is not None
 
 
 def _installer_image(registry: str) -> Image:

@@ -31,7 +31,9 @@ site = prefix / f"lib/python{request['python']}/site-packages"
 
 
 async def install_python(cache: Path) -> None:
-    glibc = rattler.GenericVirtualPackage(rattler.PackageName("__glibc"), rattler.Version("2.28"), rattler.BuildString("0"))
+    glibc = rattler.GenericVirtualPackage(
+        rattler.PackageName("__glibc"), rattler.Version("2.28"), rattler.BuildString("0")
+    )
     records = await rattler.solve(
         ["conda-forge"],
         [f"python {request['python']}.*"],

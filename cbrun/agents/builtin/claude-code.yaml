@@ -17,10 +17,12 @@ setup_script: |
   mkdir -p ~/.claude
   echo 'unset ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_CUSTOM_HEADERS' > ~/.claude/before-commands.sh
 command: |
+  # shellcheck source=/dev/null
   source /opt/agent/claude-code-env.sh '{reasoning_effort}'
   claude -p --output-format stream-json --verbose --permission-mode bypassPermissions \
     --disallowedTools WebSearch,WebFetch --model "$CBRUN_MODEL"
 resume_command: |
+  # shellcheck source=/dev/null
   source /opt/agent/claude-code-env.sh '{reasoning_effort}'
   claude -p --output-format stream-json --verbose --permission-mode bypassPermissions \
     --disallowedTools WebSearch,WebFetch --model "$CBRUN_MODEL" --continue

@@ -24,6 +24,8 @@ setup_script: |
   exclude = ["CBRUN_HEADER_*"]
 
   [features]
+  # These three call GitHub and ChatGPT at start.
+  api_key_model_discovery = false
   plugins = false
   apps = false
   unbounded_connection_retries = false

@@ -1,5 +1,8 @@
 """What the drivers of the PyPI agents share. It runs in the solve container, on the toolkit's own Python."""
 
+# Its libraries are in the toolkit only.
+# pyright: reportMissingImports=false, reportMissingModuleSource=false
+
 import argparse
 import json
 import os

@@ -3,7 +3,7 @@
 export CBRUN_URL=${!CBRUN_URL_FROM:-}
 CBRUN_URL=${CBRUN_URL%/}
 [ "$CBRUN_PROVIDER" != anthropic ] || CBRUN_URL=${CBRUN_URL%/v1}/v1
-unset "$CBRUN_KEY_FROM" "$CBRUN_URL_FROM"
+unset "$CBRUN_KEY_FROM" "$CBRUN_URL_FROM" "${!CBRUN_HEADER_@}"
 
 program=$(command -v opencode)
 PATH=$PATH:${program%/bin/opencode}/libexec

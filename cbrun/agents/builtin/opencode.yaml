@@ -20,12 +20,18 @@ setup_script: |
   mkdir -p ~/.local/share/opencode ~/.config/opencode/node_modules
   # Without these it fetches a package for plugin authors at every start.
   echo '{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}' > ~/.config/opencode/package-lock.json
-  (umask 077 && printf '{"%s": {"type": "api", "key": "%s"}}\n' "$CBRUN_PROVIDER" "${!CBRUN_KEY_FROM}" \
-    > ~/.local/share/opencode/auth.json)
+  cd ~/.local/share/opencode
+  umask 077
+  printf '{"%s": {"type": "api", "key": "%s"}}\n' "$CBRUN_PROVIDER" "${!CBRUN_KEY_FROM}" > auth.json
+  for variable in "${!CBRUN_HEADER_@}"; do
+    printf %s "${!variable}" > "$variable"
+  done
 files: [opencode-env.sh]
 command: |
+  # shellcheck source=/dev/null
   source /opt/agent/opencode-env.sh
   opencode run --format json --auto --thinking --title cbrun
 resume_command: |
+  # shellcheck source=/dev/null
   source /opt/agent/opencode-env.sh
   opencode run --format json --auto --thinking --continue

@@ -1,5 +1,8 @@
 """Runs mini-swe-agent with its own default configuration, without its cost limit."""
 
+# Its libraries are in the toolkit only.
+# pyright: reportMissingImports=false, reportMissingModuleSource=false
+
 import json
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,8 @@
 """Runs the default agent of the OpenHands SDK, without its browser and its limit on steps."""
 
+# Its libraries are in the toolkit only.
+# pyright: reportMissingImports=false, reportMissingModuleSource=false
+
 import json
 import sys
 import uuid
