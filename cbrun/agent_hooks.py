@@ -14,6 +14,8 @@ from cbrun.agents.providers import ANTHROPIC, OPENAI, PROXY, Provider, route, sp
 from cbrun.errors import InputError
 
 Hook = Callable[[Agent, Mapping[str, str]], Wiring]
+LITELLM_SETTINGS = "api_version temperature top_p top_k seed timeout drop_params max_output_tokens litellm_extra_body"
+"""What LiteLLM itself takes of an `--llm-config`. The rest belongs to OpenHands."""
 
 
 def codex(agent: Agent, environ: Mapping[str, str]) -> Wiring:
@@ -74,7 +76,10 @@ def litellm(agent: Agent, environ: Mapping[str, str]) -> Wiring:
     """For the agents that call their model through LiteLLM."""
     provider, model = split_model(_model(agent))
     wiring = route(agent, provider, model, environ)
-    return _with(wiring, CBRUN_PROVIDER=provider.litellm, CBRUN_LLM_SETTINGS=json.dumps(agent.llm_settings))
+    settings = (
+        _taken(agent, *LITELLM_SETTINGS.split()) if agent.spec.transcript == "mini-swe-agent" else agent.llm_settings
+    )
+    return _with(wiring, CBRUN_PROVIDER=provider.litellm, CBRUN_LLM_SETTINGS=json.dumps(settings))
 
 
 HOOKS: dict[str, Hook] = {hook.__name__: hook for hook in (codex, claude_code, opencode, litellm)}
@@ -100,10 +105,11 @@ def _with(wiring: Wiring, **settings: str) -> Wiring:
 
 
 def _taken(agent: Agent, *names: str) -> dict[str, Any]:
-    """The `--llm-config` settings, with a warning for those that the CLI cannot take."""
-    if dropped := sorted(agent.llm_settings.keys() - {"extra_headers", *names}):
+    """The `--llm-config` settings that a CLI can take. The others get a warning."""
+    taken = {name: value for name, value in agent.llm_settings.items() if name in ("extra_headers", *names)}
+    if dropped := sorted(agent.llm_settings.keys() - taken.keys()):
         _warn_once(f"{agent.backend} has no such setting, so it runs without: {', '.join(dropped)}.")
-    return agent.llm_settings
+    return taken
 
 
 @cache

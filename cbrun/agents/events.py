@@ -66,7 +66,7 @@ def classify(status: int | None, message: str, body: str = "") -> Fault | None:
     words = _WORDS if status or "invalid_request" in said else _WORDS | _WITHOUT_STATUS
     # Google words a limit for each minute like an empty account, but says when to try again.
     if _QUOTA.search(said) and "retry in" not in said:
-        kind = "quota"
+        kind: FaultKind | None = "quota"
     elif status and status >= 500:
         kind = "outage"
     else:

@@ -69,7 +69,7 @@ def load_llm_config(path: Path) -> LlmConfig:
     unknown = sorted(name for name, value in data.items() if name not in known and value is not None)
     for name in unknown:
         # OpenHands ignores what it does not know, but a misspelt base_url would send the key to the wrong host.
-        plain = {"api_base": "base_url"}.get(name, name.lower())
+        plain = "base_url" if name == "api_base" else name.lower()
         if near := difflib.get_close_matches(plain, known, n=1, cutoff=0.85):
             raise InputError(f'{path}: unknown key "{name}". Did you mean "{near[0]}"?')
     if unknown:

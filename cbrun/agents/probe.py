@@ -51,13 +51,14 @@ def probe(wiring: Wiring, model: str | None) -> Fault | None:
 
 def _request(wiring: Wiring, key: str) -> tuple[str, dict[str, str], dict[str, Any]]:
     base, bearer = wiring.endpoints[0].rstrip("/"), {"Authorization": f"Bearer {key}"}
-    chat = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
-    match wiring.protocol:
-        case "responses":
-            return f"{base}/responses", bearer, {"input": chat["messages"], "max_output_tokens": 16, "store": False}
-        case "messages":
-            login = bearer if wiring.settings["CBRUN_KEY_FROM"] == "ANTHROPIC_AUTH_TOKEN" else {"x-api-key": key}
-            return f"{api_root(base)}/v1/messages", login | {"anthropic-version": "2023-06-01"}, chat
-        case "gemini":
-            return f"{base}/openai/chat/completions", bearer, chat
-    return f"{base}/chat/completions", bearer, chat
+    messages, effort = [{"role": "user", "content": "Say OK."}], wiring.settings.get("CBRUN_EFFORT")
+    if wiring.protocol == "responses":
+        body = {"input": messages, "max_output_tokens": 16, "store": False}
+        return f"{base}/responses", bearer, body | ({"reasoning": {"effort": effort}} if effort else {})
+    body = {"messages": messages, "max_tokens": 16}
+    if wiring.protocol == "messages":
+        login = bearer if wiring.settings["CBRUN_KEY_FROM"] == "ANTHROPIC_AUTH_TOKEN" else {"x-api-key": key}
+        body |= {"output_config": {"effort": effort}} if effort else {}
+        return f"{api_root(base)}/v1/messages", login | {"anthropic-version": "2023-06-01"}, body
+    path = "openai/chat/completions" if wiring.protocol == "gemini" else "chat/completions"
+    return f"{base}/{path}", bearer, body | ({"reasoning_effort": effort} if effort else {})

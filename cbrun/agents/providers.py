@@ -117,7 +117,8 @@ def route(agent: Agent, provider: Provider, model: str, environ: Mapping[str, st
     key_variable = key_name if key_name in provider.keys else provider.keys[0]
     return Wiring(
         forwarded={key_variable: key} | ({provider.url_variable: configured} if configured else {}),
-        settings={"CBRUN_MODEL": model, "CBRUN_KEY_FROM": key_variable, "CBRUN_URL_FROM": provider.url_variable},
+        settings={"CBRUN_MODEL": model, "CBRUN_KEY_FROM": key_variable, "CBRUN_URL_FROM": provider.url_variable}
+        | ({"CBRUN_EFFORT": agent.reasoning_effort} if agent.reasoning_effort else {}),
         endpoints=(url,),
         key_name=key_name,
         protocol=provider.protocol,

@@ -2,13 +2,14 @@
 
 import gzip
 import json
+import re
 import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 from support import ROOT, SOLVE, make_case, write_files
 
-from cbrun.agents.spec import BUILTIN, builtin_path, fill, load_spec
+from cbrun.agents.spec import builtin_path, fill, load_spec
 from cbrun.agents.transcripts import last_message, read_events
 from cbrun.scripted import MODEL, ScriptedModel
 
@@ -39,7 +40,7 @@ def saved_bytes(folder):
 def test_builtin_scripts_pass_shellcheck(backend):
     values = dict.fromkeys(["model", "instruction", "log", "workdir", "home", "effort"], "x")
     scripts = [fill(script, **values) for script in load_spec(builtin_path(backend)).scripts().values()]
-    for script in scripts + [path.read_text() for path in BUILTIN.glob(f"{backend}*.sh")]:
+    for script in scripts + re.findall(r"<<'SHELL'\n(.*?)^SHELL", "".join(scripts), re.DOTALL | re.MULTILINE):
         subprocess.run(["shellcheck", "--shell=bash", "-"], input=script, text=True, check=True)
 
 

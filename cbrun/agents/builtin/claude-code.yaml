@@ -12,17 +12,33 @@ env:
   DISABLE_AUTOUPDATER: 1
   # It retries a refused key too, by default for three minutes. cbrun itself waits out a longer outage.
   CLAUDE_CODE_MAX_RETRIES: 5
-files: [claude-code-env.sh]
 setup_script: |
+  set -eu
   mkdir -p ~/.claude
   echo 'unset ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_CUSTOM_HEADERS' > ~/.claude/before-commands.sh
+  cat > ~/.claude/before-start.sh <<'SHELL'
+  export CLAUDE_ENV_FILE=~/.claude/before-commands.sh
+  effort='{reasoning_effort}'
+  [ -z "$effort" ] || export CLAUDE_CODE_EFFORT_LEVEL=$effort CLAUDE_CODE_ALWAYS_ENABLE_EFFORT=1
+  if [ -n "${ANTHROPIC_BASE_URL:-}" ]; then
+    ANTHROPIC_BASE_URL=${ANTHROPIC_BASE_URL%/}
+    ANTHROPIC_BASE_URL=${ANTHROPIC_BASE_URL%/v1}
+    # A gateway may serve this model only, so sub-agents and summaries use it too.
+    export ANTHROPIC_DEFAULT_{HAIKU,SONNET,OPUS}_MODEL="$CBRUN_MODEL"
+  fi
+  for header in ${CBRUN_HEADERS:-}; do
+    variable=${header#*=}
+    export ANTHROPIC_CUSTOM_HEADERS+="${header%=*}: ${!variable}"$'\n'
+    unset "$variable"
+  done
+  SHELL
 command: |
   # shellcheck source=/dev/null
-  source /opt/agent/claude-code-env.sh '{reasoning_effort}'
+  source ~/.claude/before-start.sh
   claude -p --output-format stream-json --verbose --permission-mode bypassPermissions \
     --disallowedTools WebSearch,WebFetch --model "$CBRUN_MODEL"
 resume_command: |
   # shellcheck source=/dev/null
-  source /opt/agent/claude-code-env.sh '{reasoning_effort}'
+  source ~/.claude/before-start.sh
   claude -p --output-format stream-json --verbose --permission-mode bypassPermissions \
     --disallowedTools WebSearch,WebFetch --model "$CBRUN_MODEL" --continue

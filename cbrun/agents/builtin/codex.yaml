@@ -51,12 +51,33 @@ setup_script: |
       done
     fi
   } > ~/.codex/config.toml
+
+  cat > ~/.codex/usage.awk <<'AWK'
+  # Codex prints its token usage only when a turn succeeds. Its session file has a running total, so copy that into
+  # the stream after each step: then a run that is killed or fails still shows what it spent.
+  { print; fflush() }
+
+  /^\{"type":"thread.started"/ {
+      split($0, quoted, "\"")
+      thread = quoted[8]
+  }
+
+  /^\{"type":"(item\.|turn\.failed)/ && thread ~ /^[0-9a-f-]+$/ {
+      last = "PATH=/opt/cbrun/bin; tail -c 1000000 ~/.codex/sessions/*/*/*/*-" thread ".jsonl 2>/dev/null" \
+          " | grep -F '\"payload\":{\"type\":\"token_count\",\"info\":{' | tail -n 1"
+      if ((last | getline total) > 0 && total != shown && total ~ /^\{.*\}$/) {
+          shown = total
+          print total
+          fflush()
+      }
+      close(last)
+  }
+  AWK
 command: |
   unset OPENAI_API_KEY OPENAI_BASE_URL
   codex exec --json --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox --model "$CBRUN_MODEL" - |
-    /opt/cbrun/bin/awk -f /opt/agent/codex-usage.awk
+    /opt/cbrun/bin/awk -f ~/.codex/usage.awk
 resume_command: |
   unset OPENAI_API_KEY OPENAI_BASE_URL
   codex exec resume --last --json --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox \
-    --model "$CBRUN_MODEL" - | /opt/cbrun/bin/awk -f /opt/agent/codex-usage.awk
-files: [codex-usage.awk]
+    --model "$CBRUN_MODEL" - | /opt/cbrun/bin/awk -f ~/.codex/usage.awk

@@ -26,12 +26,20 @@ setup_script: |
   for variable in "${!CBRUN_HEADER_@}"; do
     printf %s "${!variable}" > "$variable"
   done
-files: [opencode-env.sh]
+  cat > before-start.sh <<'SHELL'
+  export CBRUN_URL=${!CBRUN_URL_FROM:-}
+  CBRUN_URL=${CBRUN_URL%/}
+  [ "$CBRUN_PROVIDER" != anthropic ] || CBRUN_URL=${CBRUN_URL%/v1}/v1
+  unset "$CBRUN_KEY_FROM" "$CBRUN_URL_FROM" "${!CBRUN_HEADER_@}"
+
+  program=$(command -v opencode)
+  PATH=$PATH:${program%/bin/opencode}/libexec
+  SHELL
 command: |
   # shellcheck source=/dev/null
-  source /opt/agent/opencode-env.sh
+  source ~/.local/share/opencode/before-start.sh
   opencode run --format json --auto --thinking --title cbrun
 resume_command: |
   # shellcheck source=/dev/null
-  source /opt/agent/opencode-env.sh
+  source ~/.local/share/opencode/before-start.sh
   opencode run --format json --auto --thinking --continue

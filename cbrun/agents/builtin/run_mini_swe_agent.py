@@ -15,11 +15,7 @@ from minisweagent.environments.local import LocalEnvironment
 from minisweagent.models import get_model
 
 TRAJECTORY = Path.home() / ".mini-swe-agent" / "trajectory.json"
-SAME_NAME = (
-    "api_key base_url api_version temperature top_p top_k seed timeout extra_headers drop_params reasoning_effort"
-)
-LITELLM_NAMES = {name: name for name in SAME_NAME.split()}
-LITELLM_NAMES |= {"max_output_tokens": "max_tokens", "litellm_extra_body": "extra_body"}
+LITELLM_NAMES = {"max_output_tokens": "max_tokens", "litellm_extra_body": "extra_body"}
 
 
 class Agent(DefaultAgent):
@@ -80,7 +76,7 @@ def history(prompt: str) -> tuple[dict[str, Any], ...]:
 def solve(task: driver.Task) -> str | None:
     config = yaml.safe_load((package_dir / "config/mini.yaml").read_text())
     arguments = config["model"]["model_kwargs"]
-    arguments |= {theirs: task.llm[ours] for ours, theirs in LITELLM_NAMES.items() if ours in task.llm}
+    arguments |= {LITELLM_NAMES.get(name, name): value for name, value in task.llm.items() if name != "model"}
     if "reasoning_effort" in arguments:
         driver.allow_effort(task.llm)
     model = get_model(task.llm["model"], config["model"] | {"cost_tracking": "ignore_errors"})
