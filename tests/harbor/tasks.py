@@ -153,6 +153,19 @@ ONLY_VERIFIER = "yes"
             "bash -c 'trap \"exit 0\" INT; kill -INT $$; exit 1'",
         ),
     },
+    "docker-healthcheck": {
+        "environment/Dockerfile": f"FROM {BASE}\nHEALTHCHECK --interval=200ms --retries=50 \\\n"
+        '  CMD ["test", "-e", "/tmp/is up"]\n'
+        """ENTRYPOINT ["sh", "-c", "sleep 1; touch '/tmp/is up'; exec sleep infinity"]\n""",
+        "environment/docker-compose.yaml": """services:
+  main:
+    build: {context: "${CONTEXT_DIR}"}
+    image: ${MAIN_IMAGE_NAME}
+    command: [sh, -c, sleep infinity]
+    stop_grace_period: 0s
+""",
+        "solution/solve.sh": script("test -e '/tmp/is up' && echo done >/tmp/answer"),
+    },
     "separate": {
         "task.toml": f"""artifacts = [
   {{ source = "/srv/out", destination = "results" }}, {{ source = "/mnt", exclude = ["*.tmp"] }}, "/tmp/dump", "/absent"
@@ -198,6 +211,7 @@ HARBOR_REWARDS = {
     "prebuilt": (1, 0),
     "built": (1, 0.5),
     "service": (1, 0),
+    "docker-healthcheck": (1, 0),
     "separate": (1, 0),
     "separate-same-image": (1, 0),
     "steps-mean": (0.75, 0),

@@ -52,9 +52,15 @@ def test_terminal_bench_style_task_keeps_its_image_limits_and_clocks(read):
 
 
 def test_plain_task_costs_one_command_besides_the_agent(read):
-    (step,) = read(compose("stop_grace_period: 0s")).steps
+    mounts = "volumes: ['${HOST_AGENT_LOGS_PATH}:${ENV_AGENT_LOGS_PATH}']"
+    (step,) = read(compose(f"stop_grace_period: 0s\n    {mounts}")).steps
     assert (step.before, step.submission.hooks, step.submission.collect) == ((), (), None)
     assert len(step.grading.commands) == 1
+
+
+def test_compose_healthcheck_gets_as_long_as_docker_would_give_it(read):
+    (check,) = read(compose("healthcheck: {test: [CMD, up, now], interval: 1m30s, retries: 2}")).steps[0].before
+    assert "check='up now'" in check.script and "start_period_ms=180000" in check.script
 
 
 def test_image_can_be_built_or_named_instead(read):

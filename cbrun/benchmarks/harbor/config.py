@@ -1,4 +1,4 @@
-"""`task.toml`, and the part of a compose file that tunes the one container. Unknown keys are ignored, as in Harbor."""
+"""`task.toml`. Unknown keys are ignored, as in Harbor."""
 
 import ipaddress
 import re
@@ -7,7 +7,6 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
 
 from cbrun import files
 from cbrun.case import OFFLINE, Reach
@@ -18,13 +17,6 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Pause = Annotated[float, Meta(ge=0, le=1e9)]
 Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Annotated[str, Meta(pattern=r"^[^\x00]*$")]]
 User = str | int | None
-
-COMPOSE = "docker-compose.yaml"
-IDLE_COMMAND = re.compile(r"(\S*sh -c )?['\"]?(sleep inf(inity)?|tail -f /dev/null)['\"]?")
-HARMLESS_COMPOSE_KEYS = frozenset(
-    {"container_name", "expose", "init", "labels", "logging", "pull_policy", "restart"}
-    | {"stdin_open", "stop_grace_period", "stop_signal", "tty"}
-)
 
 
 def unsupported(where: Path, feature: str) -> InputError:
@@ -191,48 +183,3 @@ def check_supported(environment: Environment, where: Path) -> None:
     }
     for feature in [feature for feature, value in asked.items() if value]:
         raise unsupported(where, feature)
-
-
-class _Compose(Struct):
-    services: dict[str, dict[str, Any] | None] = {}
-
-
-def with_compose(environment: Environment, path: Path) -> Environment:
-    """Take what a compose file says about `main`, and refuse whatever would make the container behave otherwise."""
-    services = (files.read_yaml(path, _Compose | None) or _Compose()).services  # pyright: ignore[reportArgumentType]
-    if sidecars := sorted(services.keys() - {"main"}):
-        raise unsupported(path, f"compose sidecar services ({', '.join(sidecars)})")
-    for key, value in (services.get("main") or {}).items():
-        match key, value:
-            case "command", str() | list() if IDLE_COMMAND.fullmatch(
-                value if isinstance(value, str) else " ".join(map(str, value))
-            ):
-                pass
-            case "build", _ if value in [
-                form for at in (".", "./", "${CONTEXT_DIR}") for form in (at, {"context": at})
-            ]:
-                pass
-            case "image", str() if "$" not in value and not (path.parent / "Dockerfile").exists():
-                environment = replace(environment, docker_image=value)
-            case "working_dir", str() if value.startswith("/") and "$" not in value:
-                environment = replace(environment, workdir=environment.workdir or value)
-            case "network_mode", "none":
-                environment = replace(environment, network_mode="no-network", allowed_hosts=None)
-            case "environment", list() | dict():
-                environment = replace(environment, env={**_compose_variables(value, path), **environment.env})
-            case _ if key not in HARMLESS_COMPOSE_KEYS:
-                raise unsupported(path, f'this compose setting of "main": {key}')
-    return environment
-
-
-def _compose_variables(given: list[Any] | dict[Any, Any], path: Path) -> dict[str, str]:
-    """In task.toml's spelling. A name without a value comes from the host."""
-    if isinstance(given, list):
-        given = {name: value if sign else None for name, sign, value in (str(item).partition("=") for item in given)}
-    found = {}
-    for name, value in given.items():
-        text = f"${{{name}:-}}" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-        if "$" in text and not re.fullmatch(r"\$\{\w+(:-[^$}]*)?\}", text):
-            raise unsupported(path, f"compose's interpolation inside the value of {name}")
-        found[str(name)] = text
-    return found

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from cbrun import files
-from cbrun.benchmarks.harbor import config, context, reward
+from cbrun.benchmarks.harbor import compose, config, context, reward
 from cbrun.benchmarks.harbor.config import Artifact, Environment, Healthcheck, StepConfig, User, unsupported
 from cbrun.benchmarks.rows import image_name
 from cbrun.bundle import NOTHING, Bundle, Entry
@@ -83,16 +83,18 @@ class Task:
     def container(self, environment: Environment, at: str) -> tuple[Environment, Image, Bundle]:
         """The settings, the image, and the files for the working folder, of the container that `at` defines."""
         config.check_supported(environment, self.toml)
-        folder, dockerfile, compose = self.path(at), self.path(at, "Dockerfile"), self.path(at, config.COMPOSE)
-        if compose.exists():
-            environment = config.with_compose(environment, compose)
+        folder, dockerfile, tuning = self.path(at), self.path(at, "Dockerfile"), self.path(at, compose.FILE)
+        if tuning.exists():
+            environment = compose.with_compose(environment, tuning)
+        if dockerfile.exists() and not environment.healthcheck:
+            environment = replace(environment, healthcheck=compose.dockerfile_healthcheck(files.read_text(dockerfile)))
         name, main = environment.docker_image, at == "environment"
         if self.source.options.get("build", "").lower() == "true" and dockerfile.exists() and main:
             name = None
         if self.source.image and main:
             name = image_name(self.source.image, {"id": self.name, "docker_image": environment.docker_image})
         if name:
-            plain = main and folder.is_dir() and not dockerfile.exists() and not compose.exists()
+            plain = main and folder.is_dir() and not dockerfile.exists() and not tuning.exists()
             return environment, Image(name=name), self.for_workdir(folder) if plain else NOTHING
         if not dockerfile.exists():
             raise InputError(f"{self.folder}: there is no {at}/Dockerfile, and task.toml names no docker_image.")
@@ -250,7 +252,7 @@ class Task:
         candidates = [(own, f"{at}/tests")] if self.config.steps else []
         for table, tests in [*candidates, (general, "tests")]:
             name = table.docker_image if table else None
-            if name or self.path(tests, "Dockerfile").exists() or self.path(tests, config.COMPOSE).exists():
+            if name or self.path(tests, "Dockerfile").exists() or self.path(tests, compose.FILE).exists():
                 return self.container(replace(environment, docker_image=name), tests)
         config.check_supported(environment, self.toml)
         return environment, None, self.workdir_files
