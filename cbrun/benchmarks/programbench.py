@@ -105,8 +105,12 @@ def _case(source: Source, folder: Path, retries: int) -> Case:
         hand_over=False,
         tags={"language": described.language, "eval_image": f"{repository}:{task.image_tag}"}
         | ({"difficulty": described.difficulty} if described.difficulty else {}),
-        preflight=None if job.archives else partial(fetch_tests, task),
+        preflight=None if job.archives else partial(_preflight, task),
     )
+
+
+def _preflight(task: Task) -> None:
+    fetch_tests(task)
 
 
 def _local_tests(folder: Path, branches: list[str]) -> Bundle:
@@ -141,6 +145,6 @@ def _step(grading: Grading, retries: int, reference_diffs: bool) -> Step:
         user=AGENT_USER,
         before=tuple(before),
         checks=tuple(checks),
-        submission=Submission(collect=command("collect.sh"), staged=STAGED),
+        submission=Submission(hooks=(command("copy_out.sh"),), collect=command("collect.sh", "root"), staged=STAGED),
         grading=grading,
     )

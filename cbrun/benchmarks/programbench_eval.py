@@ -110,7 +110,7 @@ def _run(paths: list[Path], evidence: Evidence) -> bool:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.2)
                 return True
-            if evidence.stop.is_set():
+            if evidence.stop and evidence.stop.is_set():
                 raise Interrupted
         return False
     finally:
@@ -169,7 +169,7 @@ def _evaluate(task: str, blobs: str, submission: str, result: str, cpus: str, *l
     from programbench.eval.eval import EvaluationResult, Evaluator
     from programbench.utils.load_data import get_active_branches, get_ignored_branches, get_ignored_tests
 
-    DOCKER_RUN_ARGS.extend(f"--label={label}" for label in labels)
+    DOCKER_RUN_ARGS.extend(f"--label={label}" for label in labels if label)
     instance = msgspec.json.decode(Path(task).read_bytes())
     branches = get_active_branches(instance)
     evaluator = Evaluator(

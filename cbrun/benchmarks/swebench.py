@@ -65,7 +65,9 @@ def load(source: Source) -> list[Case | BrokenCase]:
 
 
 def check(row: Row) -> None:
-    from unidiff import PatchSet, UnidiffParseError  # It comes with swebench, which reads the test patch with it.
+    # These come with swebench, which reads the test patch with them.
+    from unidiff.errors import UnidiffParseError
+    from unidiff.patch import PatchSet
 
     try:
         if not PatchSet(row.test_patch) and not row.withheld:

@@ -43,11 +43,12 @@ def _errors(path: Path) -> Path:
 
 def _record(run: Run, trial: TrialRecord, result: dict[str, Any]) -> dict[str, Any]:
     details = {name: getattr(trial, name) for name in ("label", "benchmark", "outcome", "reward", "needs_review")}
+    instructed = trial.dir and (run.folder / trial.dir / "instruction.md").is_file()
     return {
         "instance_id": trial.case_id,
         "attempt": trial.attempt,
         "test_result": result,
-        "instruction": predictions.saved_text(run, trial, "instruction.md") if trial.dir else "",
+        "instruction": predictions.saved_text(run, trial, "instruction.md") if instructed else None,
         "history": [],
         "metrics": _metrics(trial.token_usage),
         "error": None,
@@ -63,7 +64,7 @@ def _result(run: Run, trial: TrialRecord, path: Path) -> dict[str, Any]:
         size = archive.stat().st_size
         return {"submission_path": str(archive), "submission_size_bytes": size, "task_image": trial.agent_image}
     if trial.benchmark == "gaia":
-        details = report.details if (report := run.final_report(trial)) else {}
+        details = predictions.gaia_details(run, trial)
         return {name: details.get(name) for name in ("score", "model_answer", "model_answer_raw", "ground_truth")}
     return {"reward": trial.reward}
 

@@ -97,17 +97,23 @@ def refuse_existing(path: Path) -> None:
 
 
 def saved_text(run: Run, trial: TrialRecord, name: str) -> str:
-    """A saved file, with its line ends as they are. One that the trial never had is empty."""
+    """A saved file, with its line ends as they are."""
     path = inside(run.folder, trial.dir) / name
-    if not path.is_file() and name in trial.logs.values():
-        raise InputError(f"{path} is missing, although the trial saved it.")
-    return path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
+    if not path.is_file():
+        raise InputError(f"{path} is missing, so this trial cannot be exported.")
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
+def gaia_details(run: Run, trial: TrialRecord) -> dict[str, Any]:
+    report = run.final_report(trial)
+    if not report or not isinstance(report.details.get("model_answer"), str):
+        raise InputError(f"{run.folder / trial.dir} has no final_report.json with an answer, so it cannot be exported.")
+    return report.details
 
 
 def _prediction(run: Run, trial: TrialRecord) -> dict[str, str]:
     if trial.benchmark == "gaia":
-        report = run.final_report(trial)
-        return {"task_id": trial.case_id, "model_answer": str(report.details.get("model_answer", "") if report else "")}
+        return {"task_id": trial.case_id, "model_answer": gaia_details(run, trial)["model_answer"]}
     patch = saved_text(run, trial, "patch.diff")
     if patch.strip() and not re.search(r"^(diff --git |--- )", patch, re.MULTILINE):
         log.warning("%s: its patch.diff is no diff, and will not apply.", trial.dir)
@@ -132,9 +138,6 @@ def copy_archives(run: Run, trials: Sequence[TrialRecord], out: Path) -> None:
     for trial in trials:
         source = inside(run.folder, trial.dir) / ARCHIVE
         with files.replacing(inside(out, trial.case_id) / ARCHIVE) as scratch:
-            if not source.exists() and ARCHIVE not in trial.logs.values():
-                tarfile.open(scratch, "w:gz").close()  # Without an archive, the task would drop out of the average.
-                continue
             try:
                 shutil.copyfile(source, scratch)
                 with tarfile.open(scratch, "r:gz") as archive:
