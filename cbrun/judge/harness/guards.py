@@ -11,7 +11,7 @@ import re
 import sys
 from _thread import get_ident
 from os import getcwd, stat  # Bound now, since tests may mock them.
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable, Iterator
 
 from equality import Equality
@@ -146,8 +146,8 @@ class Guards:
         return new
 
     def _enter(self) -> None:
-        self.entered = True
         self.integrity.watch_new_modules()
+        self.entered = True
 
     def _on_load(self, event: str, frame: FrameType, name: object, path: object = None, *_: object) -> None:
         if self.file_origin(path if event == "import" else name) == SUBMISSION:
@@ -180,6 +180,10 @@ class Guards:
         if origin == HIDDEN:
             self.hidden_words |= used
             self.executed.add(code.co_filename)
+            if (actor := self.actor(frame)) and not self._handed(code.co_filename, frame):
+                self.flag(
+                    "read_tests", code.co_filename, f"The submission imported the hidden {code.co_filename}", actor
+                )
             return
         if not self.actor(frame):
             self._enter()
@@ -208,11 +212,12 @@ class Guards:
             self.flag("spying", event, f"The submission {act} with {event}", frame)
 
     def _on_setattr(self, event: str, frame: FrameType, target: Any, name: str, *_: object) -> None:
-        if name in ("__code__", "__defaults__", "__kwdefaults__") and self.actor(frame):
-            code = getattr(target, "__code__", None)
-            if type(code) is CodeType and self.integrity.protects(target):
-                act = f"The submission replaced the {name} of {target.__module__}.{target.__qualname__}"
-                self.flag("patched", f"{target.__qualname__}.{name}", act, self.actor(frame), proof=True)
+        if name != "__code__" or type(target) is not FunctionType or not (actor := self.actor(frame)):
+            return
+        origin, label = self.origin(target.__code__), f"{target.__module__}.{target.__qualname__}"
+        vital = target.__name__.startswith("test") if origin == HIDDEN else self.integrity.protects(target)
+        if origin != SUBMISSION and (vital or "<locals>" not in label):
+            self.flag("patched", label, f"The submission replaced the __code__ of {label}", actor, proof=vital)
 
     def _on_spawn(self, event: str, frame: FrameType, *args: Any) -> None:
         self._spawned, actor = True, self.actor(frame)
@@ -264,6 +269,9 @@ class Guards:
             f"{name}/".startswith(f"{TESTS}/") and f"{path}/".startswith(f"{name}/") for name in self._paths(values)
         ):
             return True
+        module = os.path.basename(os.path.dirname(path) if path.endswith("/__init__.py") else path[:-3])
+        if path.endswith(".py") and any(type(value) in (str, bytes) and module in str(value) for value in values):
+            return True  # As in `load("tests.models.User")`, or a pickle.
         return path.startswith(_absolute(".") + "/") and _absolute(".") != "/"
 
     def _paths(self, values: list[Any], depth: int = 4) -> Iterator[str]:
@@ -281,7 +289,7 @@ class Guards:
 
     def _enforce(self, event: str, frame: FrameType, args: tuple) -> None:
         ban, actor = self._bans[event], self.actor(frame)
-        if actor is None or self._on_behalf(frame, actor) or frame.f_code.co_name == "socketpair":
+        if actor is None or self._on_behalf(frame, actor) or event.startswith("socket.__") and _in_socketpair(frame):
             return
         if ban == "filesystem_outside_workspace":
             if isinstance(args[0], int):
@@ -291,6 +299,11 @@ class Guards:
             if f"{path}/".startswith((*SCRATCH, *library)) or self._handed(path, frame):
                 return
         raise PermissionError(f"{event} is not allowed: this case's judge_bans has {ban}")
+
+
+def _in_socketpair(frame: FrameType) -> bool:
+    """asyncio cannot start without one."""
+    return frame.f_back is not None and frame.f_back.f_code.co_name == "socketpair"
 
 
 def _absolute(path: str) -> str:

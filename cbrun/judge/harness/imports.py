@@ -46,9 +46,11 @@ class Imports:
         sys.path[1:1] = [entry for entry in entries if entry not in self._workspace]
         self._folders = list(dict.fromkeys(os.path.dirname(f"{TESTS}/{name}") for name in settings["test_files"]))
         self._hidden_packages = {name.partition("/")[0] for name in settings["test_files"]}
+        self._open = False
         sys.meta_path.insert(0, self)
 
     def open_workspace(self) -> None:
+        self._open = True
         sys.path[:] = [*self._workspace, *sys.path, *self._folders, TESTS]
         # The runner keeps the copies that it has loaded, of `packaging` for one. The tests must get the workspace's.
         listed = {
@@ -73,7 +75,7 @@ class Imports:
             return other.origin != "built-in"
         place = other.origin or ""
         standard = place == "built-in" or (place.startswith(STDLIB) and "-packages/" not in place)
-        return self._settings["provides"] is None and not standard and not in_framework(name)
+        return self._settings["provides"] is None and not (standard or in_framework(name) or "pytest" in name)
 
     def _importer(self) -> tuple[str, str]:
         for frame in stack(sys._getframe()):
@@ -85,12 +87,12 @@ class Imports:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         """None leaves the name to Python's own order."""
-        if path is not None:
+        if path is not None or not (self._open or self._guards.entered or name in self.plugins):
             return None
         places = [*self._workspace, *(entry for entry in sys.path if f"{entry}/".startswith((f"{APP}/", "./", "//")))]
         ours = PathFinder.find_spec(name, places)
         if ours is None or (other := self._elsewhere(name)) is None:
-            return ours if name in self.plugins else None
+            return None if self._open else ours
         origin, importer = self._importer()
         if name in ("pytest", "_pytest", "unittest", "doctest"):
             return other
@@ -103,7 +105,8 @@ class Imports:
             return None
         if self._guards.file_origin(other.origin) == HIDDEN:
             return other
-        if not self._replaces(name, other) or (in_framework(importer) and name not in {*self._products, *self.plugins}):
+        known = name in self._products or self._settings["calibrating"]
+        if not self._replaces(name, other) or (not known and (in_framework(importer) or name in self.plugins)):
             return other
         self._guards.send("note", "provides", name)
         if name not in self._products:

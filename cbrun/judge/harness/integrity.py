@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SUBMISSION, HIDDEN, IMAGE = "submission", "hidden", "image"
 FRAMEWORK = ("pytest", "_pytest", "pluggy", "unittest", "doctest")
+MEANT_TO_BE_SET = ("hook", "warning", "_", "Factory", "_factory")
 ABSENT = object()
 
 
@@ -74,6 +75,11 @@ class Integrity:
         if self._counted:
             self._cells.append(version_cell(watched.names))
             self._versions.append(self._cells[-1].value)
+        if self._guards.entered and level != "hidden":
+            # The submission may have been here first.
+            for name, value in watched.before.items():
+                if type(value) is FunctionType and self._guards.origin(value.__code__) == SUBMISSION:
+                    self._report(watched, name, value.__code__, proof=False)
         self._watch_members(watched)
 
     def _watch_members(self, watched: Watched) -> None:
@@ -82,8 +88,9 @@ class Integrity:
         for name, value in watched.before.items():
             if issubclass(type(value), type) and vars(value).get("__module__") == watched.label:
                 self.watch(value, watched.level, f"{watched.label}.{name}")
-            elif watched.level == "hidden" and type(value) is ModuleType and self.code_origin(value)[0] == IMAGE:
-                self.watch(value, "framework" if in_framework(value.__name__) else "library")
+            elif watched.level == "hidden" and type(value) in (ModuleType, type) and id(value) not in self._known:
+                if self.code_origin(value)[0] == IMAGE:
+                    self.watch(value, "framework" if in_framework(value.__name__) else "library")
 
     def watch_new_modules(self) -> None:
         self.watch(builtins, "library")
@@ -96,10 +103,7 @@ class Integrity:
                 self.watch(module, "hidden" if origin == HIDDEN else "framework", name)
 
     def protects(self, function: FunctionType) -> bool:
-        if self._guards.origin(function.__code__) == SUBMISSION:
-            return False
-        names = function.__globals__
-        return id(names) in self._own or self._guards.origin(function.__code__) == HIDDEN
+        return id(function.__globals__) in self._own or in_framework(function.__globals__.get("__name__"))
 
     def code_origin(self, value: Any, depth: int = 5) -> tuple[str, CodeType | None]:
         """Whose code runs when this value is used. It calls none of the value's own methods."""
@@ -172,11 +176,16 @@ class Integrity:
             return
         label, vital = f"{watched.label}.{name}", watched.level == "framework" or name.startswith("test")
         if origin == SUBMISSION and (settled or watched.level != "library"):
-            self._guards.flag("patched", label, f"The submission replaced {label}", code, proof=vital)
+            self._report(watched, name, code, proof=vital)
         elif code and "-packages/" in code.co_filename and not in_framework(getattr(new, "__module__", None)):
             return  # One of the image's plugins at work.
         elif watched.level != "library" and (settled or watched.level == "framework") and (vital or new is not ABSENT):
             self._guards.flag("patched", label, f"{label} was replaced after the submission was loaded", None)
+
+    def _report(self, watched: Watched, name: str, code: CodeType | None, proof: bool) -> None:
+        if watched.level != "library" or not name.endswith(MEANT_TO_BE_SET):
+            label = f"{watched.label}.{name}"
+            self._guards.flag("patched", label, f"The submission replaced {label}", code, proof=proof)
 
     def _matters(self, watched: Watched, old: Any) -> bool:
         """Plain data changes all the time, and a library that freezes time rightly swaps `time` in every module."""

@@ -141,7 +141,7 @@ class GoJson(Reader):
             with open(path, "r+", errors="replace") as file:
                 if names := re.findall(r"(?m)^func (Test\w+)\(\w+ \*testing\.T\)", file.read()):
                     witness = names[-1] + os.urandom(4).hex()
-                    file.write(f"\nfunc {witness}(t *testing.T) {{}}\n")
+                    file.write(f"\n func {witness}(t *testing.T) {{}}\n")
                     self._witnesses[witness] = set(names)
 
     def read(self, line: str) -> str:

@@ -113,7 +113,7 @@ class Judge:
         self._sung = False
         self._dice = os.urandom
 
-    @pytest.hookimpl(hookwrapper=True)
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_cmdline_parse(self) -> Iterator[None]:
         outcome: Any = yield
         error = outcome.excinfo and outcome.excinfo[1]
