@@ -41,15 +41,21 @@ class Bundle:
         return cls(lambda: [Entry(path.lstrip("/"), body, _mode(body)) for path, body in data.items()])
 
     @classmethod
-    def copy(cls, source: Path, to: str, skip: Callable[[str], bool] = lambda _: False) -> "Bundle":
+    def copy(
+        cls, source: Path, to: str, skip: Callable[[str], bool] = lambda _: False, *, exact: bool = False
+    ) -> "Bundle":
         """A user's file or folder, placed at `to`. Links inside stay links. `skip` gets paths relative to `source`.
 
-        What a Windows checkout does to files is undone: see `_mend`.
+        Unless `exact`, caches are left out and what a Windows checkout does to files is undone: see `_mend`.
         """
+
+        def left_out(path: str) -> bool:
+            return skip(path) or (not exact and path.rpartition("/")[2] in LITTER)
 
         def load() -> list[Entry]:
             try:
-                return _mend(list(_walk(source.resolve(), PurePosixPath(to.lstrip("/")), PurePosixPath(), skip)))
+                entries = list(_walk(source.resolve(), PurePosixPath(to.lstrip("/")), PurePosixPath(), left_out))
+                return entries if exact else _mend(entries)
             except OSError as error:
                 raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
 
@@ -58,6 +64,9 @@ class Bundle:
     def __add__(self, other: "Bundle") -> "Bundle":
         """Both sets of files. Where they share a path, the right one wins."""
         return Bundle(lambda: [*self.entries, *other.entries])
+
+    def under(self, folder: str) -> "Bundle":
+        return Bundle(lambda: [entry._replace(path=f"{folder.strip('/')}/{entry.path}") for entry in self.entries])
 
     def __bool__(self) -> bool:
         return bool(self.entries)
@@ -138,16 +147,16 @@ def _walk(source: Path, to: PurePosixPath, inner: PurePosixPath, skip: Callable[
     elif source.is_dir():
         yield Entry(name, None, 0o755)
         for child in source.iterdir():
-            if child.name not in LITTER and not skip(str(inner / child.name)):
+            if not skip(str(inner / child.name)):
                 yield from _walk(child, to, inner / child.name, skip)
     elif (status := source.stat()) and source.is_file():
         with source.open("rb") as file:
             head = file.read(HELD_BYTES)
-        yield Entry(name, head if status.st_size <= HELD_BYTES else source, _mode(head, status.st_mode))
+        yield Entry(name, head if status.st_size <= HELD_BYTES else source, status.st_mode & 0o777)
 
 
 def _mend(entries: list[Entry]) -> list[Entry]:
-    """Give scripts LF line ends and no byte-order mark, without which they cannot run.
+    """Give scripts their run bits, LF line ends and no byte-order mark, without which they cannot run.
 
     Data may hold CRLF on purpose, so it changes only if no text file in the tree has a bare LF and one of them is
     source code: the mark of a converted checkout.
@@ -159,6 +168,9 @@ def _mend(entries: list[Entry]) -> list[Entry]:
 
     def mended(entry: Entry) -> Entry:
         text = texts.get(entry.path)
+        if entry.content is not None:
+            with _open(entry.content) as body:
+                entry = entry._replace(mode=_mode(body.read(8), entry.mode))
         if text is not None and (entry.path.endswith(".sh") or text.startswith((b"#!", b"\xef\xbb\xbf#!"))):
             return entry._replace(content=text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
         return entry._replace(content=text.replace(b"\r\n", b"\n")) if text and converted else entry

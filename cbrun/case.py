@@ -7,6 +7,7 @@ commands, and (for root) python3. They are not on PATH. A Command is saved as /c
 bash, in the case's working folder, with the image's variables.
 """
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -38,8 +39,9 @@ class Image(Struct, frozen=True, kw_only=True):
     """A readable full name that is pointed at the build too."""
     platform: str | None = None
     """Pins an architecture, as in "linux/amd64"."""
+    prefer: str | None = None
+    """The name of a local image that is used instead, if the engine has it."""
     build_timeout_sec: float | None = None
-    gpus: str | None = None
 
 
 class Command(Struct, frozen=True, kw_only=True):
@@ -92,10 +94,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     folder  the workspace; or, with `staged`, that folder after `collect` has filled it, as `submission.tar.gz`
     patch   the output of `collect`, as `patch.diff`
     answer  the agent's last message (the end of its log, if it has no transcript), as `answer.txt`
-    live    the container itself; with `staged`, that folder is kept too
+    live    the container, its processes left running; a fresh grading gets the `staged` folder
     """
 
     kind: Literal["folder", "patch", "answer", "live"] = "folder"
+    hooks: tuple[Command, ...] = ()
+    """Run before `collect`. A failure is only logged."""
     collect: Command | None = None
     staged: str | None = None
 
@@ -126,6 +130,10 @@ class Evidence(Struct, frozen=True, kw_only=True):
     timed_out: bool
     oom_killed: bool
     timeout_sec: float
+    stop: threading.Event | None = None
+    """Set when the user interrupts the run."""
+    label: str = ""
+    """NAME=VALUE, for any container that `read` starts."""
 
 
 class Grading(Struct, frozen=True, kw_only=True):
@@ -193,6 +201,14 @@ class Step(Struct, frozen=True, kw_only=True):
     min_reward: dict[str, float] = {}
     """Falling short ends the trial. The key "reward" is the report's; others are in its `details["rewards"]`."""
 
+    def commands(self) -> list[Command]:
+        """All of the step's own, wherever they run."""
+        submission, reference = self.submission, self.reference and self.reference.command
+        solving = [*self.before, reference, *(check.command for check in self.checks)]
+        return [
+            command for command in (*solving, *submission.hooks, submission.collect, *self.grading.commands) if command
+        ]
+
 
 class Layers(Struct, frozen=True, kw_only=True):
     """A case with `:deliverable` and `:agent` images of its own. Others run in their image as it is."""
@@ -221,7 +237,7 @@ class Case(Struct, frozen=True, kw_only=True):
     start_entrypoint: bool = False
     """Start the image's ENTRYPOINT in the background, before anything else."""
     hand_over: bool = True
-    """Give the working folder to a non-root agent."""
+    """Give the working folder to `cbagent`, when a non-root agent runs as that user."""
     denylist: Denylist | None = None
     reward_rule: Literal["final", "mean"] = "final"
     starter: bool = False

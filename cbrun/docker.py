@@ -2,19 +2,24 @@
 
 import json
 import logging
+import math
 import os
 import shlex
+import time
 from collections.abc import Mapping
 from functools import cache
 from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 from typing import IO, Any, NamedTuple
 
-from cbrun.errors import InfraError, InputError
+from cbrun.errors import InfraError, InputError, Interrupted
+from cbrun.interrupts import STOP
+from cbrun.once import once
 
 log = logging.getLogger(__name__)
 
 RUN_LABEL = "cbrun.run"
 CACHE_LABEL = "cbrun.cache"
+SLOW = ("build", "pull")
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 Stream = int | IO[bytes] | None
@@ -80,12 +85,27 @@ def attempt(*args: str, stdin: Stream = DEVNULL, merge: bool = False, timeout_se
     """Run the client to its end, whatever its exit status. `merge` puts stderr into stdout, in order."""
     with start(*args, stdin=stdin, stderr=STDOUT if merge else PIPE) as process:
         try:
-            out, err = process.communicate(timeout=timeout_sec)
+            out, err = _finish(process, timeout_sec) if args[0] in SLOW else process.communicate(timeout=timeout_sec)
         except TimeoutExpired as error:
             process.kill()
             message = f"`docker {args[0]}` did not end within {timeout_sec:g} s."
             raise InfraError(message, error.output or b"") from None
         return Result(process.returncode, out, err or b"")
+
+
+def _finish(process: "Popen[bytes]", timeout_sec: float | None) -> tuple[bytes, bytes]:
+    """Wait for a build or a pull, which an interrupt cancels."""
+    deadline = time.monotonic() + (timeout_sec or math.inf)
+    try:
+        while not STOP.is_set():
+            try:
+                return process.communicate(timeout=0.5)
+            except TimeoutExpired:
+                if time.monotonic() > deadline:
+                    raise
+        raise Interrupted
+    finally:
+        process.kill()
 
 
 def run(*args: str, stdin: Stream = DEVNULL, timeout_sec: float | None = 300) -> bytes:
@@ -111,8 +131,16 @@ def volume_mount(name: str, target: str, label: str, *, readonly: bool = True) -
     return ["--mount", f"type=volume,src={name},dst={target},volume-label={label}{',readonly' if readonly else ''}"]
 
 
-@cache
+def address() -> str:
+    """Which engine the client is pointed at, as far as the environment says."""
+    return os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT") or ""
+
+
 def engine() -> Engine:
+    return once("engine", _ask_engine)
+
+
+def _ask_engine() -> Engine:
     result = attempt("info", "--format", "{{json .}}", timeout_sec=60)
     info = json.loads(result.out) if result.out.startswith(b"{") else {}
     if not info.get("ServerVersion"):

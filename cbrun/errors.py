@@ -18,9 +18,11 @@ class InputError(CbrunError):
 class InfraError(CbrunError):
     """The machinery failed: nothing that an agent or its submission could have caused."""
 
-    def __init__(self, message: str, log: bytes = b"") -> None:
+    fault = "engine"
+
+    def __init__(self, message: str, log: bytes = b"", *, fault: str | None = None) -> None:
         super().__init__(message)
-        self.log = log
+        self.log, self.fault = log, fault or self.fault
 
 
 class CannotRun(CbrunError):

@@ -1,23 +1,34 @@
 """Doing a thing once, however many threads ask for it."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
+
+from cbrun.errors import CbrunError
 
 T = TypeVar("T")
 
 _locks: dict[Hashable, threading.Lock] = {}
-_results: dict[Hashable, Any] = {}
+_results: dict[Hashable, tuple[float, Any]] = {}
 
 
 def once(key: Hashable, make: Callable[[], T]) -> T:
-    """The first caller makes the value while the others wait. A failure is not remembered."""
+    """The first caller makes the value while the others wait. An expected failure is remembered too."""
     with _locks.setdefault(key, threading.Lock()):
-        if key not in _results:
-            _results[key] = make()
-        return _results[key]
+        if (known := _results.get(key)) is None:
+            try:
+                value = make()
+            except CbrunError as error:
+                value = error
+            known = _results[key] = time.monotonic(), value
+    if isinstance(known[1], CbrunError):
+        raise known[1].with_traceback(None)
+    return known[1]
 
 
-def forget() -> None:
-    """After a fault, when what was made may be gone from the engine."""
-    _results.clear()
+def forget(older_than_sec: float = 0) -> None:
+    """Before a retry: what failed may work now, and what was made may be gone from the engine."""
+    for key, (made, _) in list(_results.items()):
+        if time.monotonic() - made >= older_than_sec:
+            _results.pop(key, None)

@@ -1,6 +1,7 @@
 """Keeping outside text harmless on a terminal, and putting figures into words."""
 
 import re
+from collections.abc import Callable
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -25,3 +26,16 @@ def duration(seconds: float) -> str:
         if seconds >= size and seconds % size == 0:
             return count(int(seconds // size), unit)
     return f"{seconds:g} seconds"
+
+
+_mask: Callable[[str], str] = str
+
+
+def hide(mask: Callable[[str], str]) -> None:
+    """Have `for_terminal` apply a mask from now on."""
+    global _mask
+    _mask = mask
+
+
+def for_terminal(text: str) -> str:
+    return printable(_mask(text))

@@ -1,11 +1,14 @@
 """An agent configuration: a spec with its model, CLI version, reasoning effort, prompt template and endpoint."""
 
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from msgspec import Struct
 
-from cbrun.agents.spec import AgentSpec
+from cbrun.agents.spec import BUILTIN, AgentSpec, load_spec
 from cbrun.bundle import NOTHING, Bundle
+from cbrun.errors import InputError
 from cbrun.files import digest
 
 AGENT_FILES = "/opt/agent"
@@ -40,6 +43,11 @@ class Agent(Struct, frozen=True, kw_only=True):
         return self.builtin and self.backend == "oracle"
 
     @property
+    def can_follow_up(self) -> bool:
+        """`oracle` and `nop` would only do the same again."""
+        return not self.builtin or self.spec.toolkit is not None
+
+    @property
     def resolved_model(self) -> str | None:
         if self.model and self.spec.model_prefix == "strip":
             return self.model.split("/", 1)[-1]
@@ -63,3 +71,25 @@ class Wiring(Struct, frozen=True, kw_only=True):
     """The host variable that the key came from, for messages."""
     protocol: str | None = None
     """What the model's endpoint speaks: "responses", "chat" or "messages"."""
+
+
+def from_spec(path: Path) -> Agent:
+    """The agent of a spec file, a user's or a built-in's, with nothing else configured."""
+    spec, own_files = load_spec(path), NOTHING
+    for name in spec.files:
+        source, place = path.parent / Path(name).expanduser(), PurePosixPath(name.replace("\\", "/"))
+        if not source.exists():
+            raise InputError(f"{path}: files: {name} does not exist. Paths are relative to the spec's folder.")
+        outside = place.is_absolute() or name.startswith("~") or ".." in place.parts
+        own_files += Bundle.copy(source, source.resolve().name if outside else str(place), _private(source))
+    return Agent(spec=spec, backend=spec.name, builtin=path.parent == BUILTIN, files=own_files)
+
+
+def _private(folder: Path) -> Callable[[str], bool]:
+    """What lies in an agent's folder and must not enter an image: keys, and run folders with their hidden tests."""
+
+    def skip(path: str) -> bool:
+        name = path.rpartition("/")[2]
+        return name in (".git", ".venv") or name.endswith(".env") or (folder / path / "run.json").is_file()
+
+    return skip

@@ -9,12 +9,18 @@ from cbrun.errors import InputError, suggest
 if TYPE_CHECKING:
     from cbrun.case import BrokenCase, Case, Source
 
-NAMES = ("codingbench", "harbor", "swebench", "swebench-multimodal", "swebench-pro", "programbench", "gaia")
+USUAL_DATASETS = {
+    "harbor": "terminal-bench@2.0",
+    "swebench": "princeton-nlp/SWE-bench_Verified",
+    "swebench-multimodal": "princeton-nlp/SWE-bench_Multimodal",
+    "swebench-pro": "ScaleAI/SWE-bench_Pro",
+    "programbench": "programbench",
+    "gaia": "gaia-benchmark/GAIA",
+}
+NAMES = ("codingbench", *USUAL_DATASETS)
 
 
 def load(source: "Source") -> "list[Case | BrokenCase]":
-    if source.benchmark not in NAMES:
-        raise InputError(f'there is no benchmark "{source.benchmark}". {suggest(source.benchmark, NAMES)}')
     return importlib.import_module(f"{__name__}.{source.benchmark.replace('-', '_')}").load(source)
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -17,11 +18,16 @@ from cbrun.once import once
 log = logging.getLogger(__name__)
 
 TAG_LABEL = "cbrun.tag"
+CA_FILE = ".cbrun-ca.crt"
 BUILD_TIMEOUT_SEC = 4 * 3600
+
+_forced: set[str] = set()
 
 
 class BuildError(InfraError):
     """An image could not be built or pulled. Its log says why."""
+
+    fault = "build"
 
 
 class Built(Struct, frozen=True, kw_only=True):
@@ -31,6 +37,7 @@ class Built(Struct, frozen=True, kw_only=True):
     user: str = ""
     workdir: str = ""
     entrypoint: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
     ours: bool = False
     """cbrun built this very image. Labels are inherited, so the label must name one of its own tags."""
 
@@ -38,12 +45,18 @@ class Built(Struct, frozen=True, kw_only=True):
     def arch(self) -> str:
         return self.platform.split("/")[1]
 
+    @classmethod
+    def named(cls, image: Image) -> "Built":
+        """What a dry run calls an image."""
+        return cls(id=image.alias or image.name, tag=image.alias or image.name, platform="linux/amd64")
+
 
 def find(name: str) -> Built | None:
     found = docker.inspect("image", name)
     if found is None:
         return None
     config: dict[str, Any] = found.get("Config") or {}
+    names = tuple(short_name(tag) for tag in found.get("RepoTags") or ())
     return Built(
         id=found["Id"],
         tag=name,
@@ -51,8 +64,14 @@ def find(name: str) -> Built | None:
         user=config.get("User") or "",
         workdir=config.get("WorkingDir") or "",
         entrypoint=tuple(config.get("Entrypoint") or ()),
-        ours=(config.get("Labels") or {}).get(TAG_LABEL) in {short_name(tag) for tag in found.get("RepoTags") or ()},
+        names=names,
+        ours=(config.get("Labels") or {}).get(TAG_LABEL) in names,
     )
+
+
+def usage_stamp(tag: str) -> Path:
+    """The lock of an image's build. Its time tells `cbrun clean` when the image was last used."""
+    return files.cache_root() / "images" / files.digest(short_name(tag))
 
 
 def short_name(tag: str) -> str:
@@ -62,6 +81,8 @@ def short_name(tag: str) -> str:
 
 def ensure(image: Image, *, force: bool = False) -> Built:
     """Find, pull or build. `force` builds it and its parents again, once a process, without Docker's cache."""
+    if (name := image.prefer) and (preferred := once(("find", name), lambda: find(name))):
+        return preferred
     if image.dockerfile is None:
         return once(("pull", image.name, image.platform), lambda: find(image.name) or _pull(image))
     parents = {name: ensure(parent, force=force) for name, parent in image.parents.items()}
@@ -69,9 +90,12 @@ def ensure(image: Image, *, force: bool = False) -> Built:
     tag = f"{image.name}:{image.stage}-{inputs}"
 
     def make() -> Built:
-        with files.locked(files.cache_root() / "locks" / files.digest(tag)):
-            built = (None if force else find(tag)) or _build(image, tag, parents, force)
-        if image.alias:
+        with files.locked(usage_stamp(tag)):
+            afresh = force and tag not in _forced
+            built = (None if afresh else find(tag)) or _build(image, tag, parents, afresh)
+            _forced.update([tag] if afresh else [])
+            usage_stamp(tag).touch()
+        if image.alias and short_name(image.alias) not in built.names:
             docker.run("tag", tag, image.alias)
         return built
 
@@ -106,7 +130,9 @@ def _build(image: Image, tag: str, parents: dict[str, Built], force: bool) -> Bu
     options += [f"--platform={image.platform}"] if image.platform else []
     options += ["--no-cache"] if force else []
     options += [f"--label={docker.CACHE_LABEL}=image", f"--label={TAG_LABEL}={short_name(tag)}"]
-    ours = Bundle.of({".cbrun.Dockerfile": image.dockerfile or "", ".cbrun-ca.crt": trust.ca_bundle()})
+    ours = Bundle.of({".cbrun.Dockerfile": image.dockerfile or ""})
+    if CA_FILE in (image.dockerfile or ""):
+        ours += Bundle.of({CA_FILE: trust.ca_bundle()})
     with tempfile.TemporaryFile() as context:
         (image.context + ours).write_tar(context)
         context.seek(0)

@@ -20,6 +20,7 @@ def runtime_image() -> Image:
     return Image(
         name="cbrun/runtime",
         stage="runtime",
+        alias="cbrun/runtime:latest",
         dockerfile=render("runtime.Dockerfile.j2"),
         context=Bundle.of({name: render(f"{name}.j2") for name in ("relocate.sh", "lifeline.sh")}),
         parents={"BASE": TOOL_BASE},

@@ -1,0 +1,210 @@
+"""Running a command's trials: in order of attempt, some at a time, trying again only what was not the agent's fault."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from cbrun import docker, once
+from cbrun.errors import CbrunError
+from cbrun.records import TrialRecord
+from cbrun.runfolder import RECORD, try_name
+from cbrun.runs.ledger import Ledger
+from cbrun.runs.plan import Work
+from cbrun.trial import faults
+from cbrun.trial.job import Job, Trial
+from cbrun.trial.replay import take_over
+from cbrun.trial.session import Session, backoff_sec
+from cbrun.trial.trial import SOLVED
+
+log = logging.getLogger(__name__)
+
+BUILDERS = 2
+
+
+class Watcher(Protocol):
+    def started(self, trial: Trial) -> None: ...
+    def ended(self, trial: Trial, record: TrialRecord, *, final: bool) -> None: ...
+
+
+@dataclass(slots=True)
+class Ticket:
+    """An attempt that has no verdict."""
+
+    job: Job
+    attempt: int
+    order: int
+    retried: int = 0
+    not_before: float = 0
+
+
+@dataclass
+class Queue:
+    """One agent configuration's tickets."""
+
+    limit: int
+    waiting: deque[Ticket] = field(default_factory=deque)
+    retries: list[Ticket] = field(default_factory=list)
+    running: int = 0
+    faults_in_a_row: int = 0
+
+
+@dataclass(kw_only=True)
+class Scheduler:
+    ledger: Ledger
+    session: Session
+    jobs: int
+    retries: int
+    max_cost_usd: float | None
+    run: Callable[[Trial], TrialRecord]
+    prepare: Callable[[Job], object] | None
+    """Builds a job's images ahead of time, so that no slot waits for a build."""
+
+    def __post_init__(self) -> None:
+        self._queues: dict[str, Queue] = {}
+        self._running: dict[Future[TrialRecord], tuple[Ticket, Trial]] = {}
+        self._prepared: dict[str, Future[object]] = {}
+        self._dropped: dict[str, str] = {}
+        self._builders = ThreadPoolExecutor(BUILDERS)
+
+    def enqueue(self, work: Sequence[Work]) -> int:
+        """Returns how many attempts are to be run."""
+        order, tickets = {}, []
+        for item in work:
+            for attempt in range(1, item.cell.attempts + 1) if item.job else ():
+                last = self.ledger.last_try(replace(item.cell.blank, attempt=attempt))
+                if item.job and self._is_due(item.job, last):
+                    tickets.append(Ticket(item.job, attempt, order.setdefault(item.job.case.id, len(order))))
+        for ticket in sorted(tickets, key=lambda ticket: (ticket.attempt, ticket.order)):
+            limit = (ticket.job.agent and ticket.job.agent.max_jobs) or self.jobs
+            self._queues.setdefault(ticket.job.record.config_hash, Queue(limit)).waiting.append(ticket)
+        return len(tickets)
+
+    def _is_due(self, job: Job, last: TrialRecord | None) -> bool:
+        if job.agent is None:
+            return bool(last and (self.ledger.folder / last.dir / SOLVED).exists())
+        return not (last and last.has_verdict)
+
+    def drain(self, watcher: Watcher) -> None:
+        with ThreadPoolExecutor(self.jobs) as workers, self._builders:
+            try:
+                while self._turn(workers, watcher):
+                    self.ledger.keep_up()
+            except BaseException:
+                self.session.stop.set()
+                raise
+            finally:
+                self._builders.shutdown(wait=False, cancel_futures=True)
+        if self._dropped:
+            self.ledger.explain(self._dropped)
+
+    def _turn(self, workers: ThreadPoolExecutor, watcher: Watcher) -> bool:
+        """Start what can start, then wait for something to end. False when nothing is left."""
+        if self.session.stop.is_set():
+            self._drop(list(self._queues.values()), "The run was interrupted before this trial started. Resume it.")
+        elif self.max_cost_usd is not None and self.ledger.spent_usd >= self.max_cost_usd:
+            reason = (
+                f"The run has spent ${self.ledger.spent_usd:.2f}, which reaches --max-cost-usd. Resume it to go on."
+            )
+            self._drop(list(self._queues.values()), reason)
+        building = [future for future in self._prepared.values() if not future.done()]
+        while (ticket := self._next(building)) is not None:
+            trial = self._open(ticket)
+            self._running[workers.submit(self.run, trial)] = ticket, trial
+            watcher.started(trial)
+        if not self._running and not any(queue.waiting or queue.retries for queue in self._queues.values()):
+            return False
+        if not (pending := [*self._running, *building]):
+            self.session.stop.wait(0.1)
+        for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done & self._running.keys():
+            ticket, trial = self._running.pop(future)
+            self.ledger.add(record := future.result())
+            watcher.ended(trial, record, final=not self._again(ticket, record))
+        return True
+
+    def _next(self, building: list[Future[object]]) -> Ticket | None:
+        """Every case and agent gets an attempt before any gets the next. Only a paused agent is not waited for."""
+        now = time.monotonic()
+        awake = [queue for key, queue in self._queues.items() if self.session.paused_until.get(key, 0) <= now]
+        level = min((queue.waiting[0].attempt for queue in awake if queue.waiting), default=0)
+        ready = []
+        for queue in awake:
+            ahead = [ticket for ticket in islice(queue.waiting, self.jobs + BUILDERS) if ticket.attempt == level]
+            ahead = [ticket for ticket in ahead if self._is_prepared(ticket.job, building)]
+            if queue.running < queue.limit:
+                ready += [(ticket, queue.retries) for ticket in queue.retries if ticket.not_before <= now]
+                ready += [(ticket, queue.waiting) for ticket in ahead]
+        if not ready or len(self._running) >= self.jobs:
+            return None
+        ticket, line = min(ready, key=lambda pair: (pair[0].attempt, pair[0].order))
+        del line[next(at for at, other in enumerate(line) if other is ticket)]
+        self._queues[ticket.job.record.config_hash].running += 1
+        return ticket
+
+    def _is_prepared(self, job: Job, building: list[Future[object]]) -> bool:
+        """A failure is the trial's to record: it meets the same one again."""
+        if self.prepare and job.record.dir not in self._prepared:
+            self._prepared[job.record.dir] = self._builders.submit(self.prepare, job)
+            building.append(self._prepared[job.record.dir])
+        return not self.prepare or self._prepared[job.record.dir].done()
+
+    def _open(self, ticket: Ticket) -> Trial:
+        """The next try of an attempt. A solve that is over is judged, never paid for twice."""
+        blank = replace(ticket.job.record, attempt=ticket.attempt)
+        last = self.ledger.last_try(blank)
+        before = self.ledger.folder / last.dir if last else None
+        solved = before if before and (before / SOLVED).exists() else None
+        number = last.tries + (not solved or (solved / RECORD).exists()) if last else 1
+        record = replace(blank, tries=number, dir=f"{blank.dir}/{try_name(ticket.attempt, number)}")
+        folder: Path = self.ledger.folder / record.dir
+        if solved and solved != folder:
+            with suppress(OSError):
+                take_over(solved, folder, SOLVED)
+        if ticket.retried:
+            once.forget(older_than_sec=backoff_sec(0))
+        return Trial(replace(ticket.job, record=record), folder, self.session)
+
+    def _again(self, ticket: Ticket, record: TrialRecord) -> bool:
+        """Act on a try's end. True if its attempt will be tried again."""
+        queue, everyone = self._queues[record.config_hash], list(self._queues.values())
+        queue.running -= 1
+        fault = record.fault if record.outcome == "infra_error" else None
+        queue.faults_in_a_row = queue.faults_in_a_row + 1 if fault in faults.PASSING else 0
+        if fault in faults.LASTING:
+            self._drop([queue], f"Not started, because an earlier trial of this agent could not run. {record.reason}")
+        elif fault == "disk" or (fault == "engine" and self.prepare and not _engine_answers()):
+            self._drop(everyone, f"Not started, because the run had to stop. {record.reason}")
+            self.retries = 0
+        elif fault:
+            if queue.faults_in_a_row:
+                self.session.pause(record.config_hash, backoff_sec(queue.faults_in_a_row - 1))
+            if ticket.retried < self.retries and not self.session.stop.is_set():
+                ticket.not_before = time.monotonic() + backoff_sec(ticket.retried)
+                ticket.retried += 1
+                queue.retries.append(ticket)
+                return True
+        return False
+
+    def _drop(self, queues: list[Queue], reason: str) -> None:
+        dropped = Counter(ticket.job.record.dir for queue in queues for ticket in queue.waiting)
+        if dropped:
+            log.warning("%d of the trials will not run. %s", dropped.total(), reason)
+        self._dropped.update(dict.fromkeys(dropped, reason))
+        for queue in queues:
+            queue.waiting.clear()
+            queue.retries.clear()
+
+
+def _engine_answers() -> bool:
+    try:
+        return docker.attempt("version", timeout_sec=30).status == 0
+    except CbrunError:
+        return False

@@ -1,0 +1,122 @@
+"""What the trials of one process share: the gateway, the stop signal, and the claim on their containers."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from cbrun import docker, files, interrupts, text
+from cbrun.errors import InputError
+from cbrun.trial.container import Container, Shape
+from cbrun.trial.gateway.control import Gateway
+from cbrun.trial.secrets import Fingerprint, Masker
+
+SAVE_LABEL = "cbrun.save"
+"""On a solve container: the trial's folder, where its workspace belongs."""
+MAX_CONTAINERS = 16
+MAX_SPARES = 4
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    """Left in the host's cache while a run has containers. If its lock is free, the run is dead."""
+
+    engine: str
+    fingerprints: list[Fingerprint] = []
+
+
+def claims() -> Path:
+    return files.cache_root() / "live"
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(6)
+
+
+def backoff_sec(round_number: int) -> float:
+    return min(600.0, float(os.environ.get("CBRUN_BACKOFF_SEC", "5")) * 2 ** min(round_number, 20))
+
+
+class Session:
+    def __init__(self, run_id: str | None = None, jobs: int = 1) -> None:
+        self.run_id = run_id or new_run_id()
+        self.label = f"{docker.RUN_LABEL}={self.run_id}"
+        self.stop = interrupts.STOP
+        self.gateway = Gateway(self.run_id, jobs)
+        self.paused_until: dict[str, float] = {}
+        """By agent configuration: no trial of it starts before then."""
+        self.inherited = False
+        """An earlier process of this run was killed, and may have left containers."""
+        self.left_work = False
+        """A stopped container holds a workspace that could not be saved."""
+        # Containers beyond one a job: a judge's that starts early, or one that is removed while the job goes on.
+        self.spares = threading.Semaphore(max(0, min(MAX_SPARES, MAX_CONTAINERS - 1 - jobs)))
+        self._removals: set[threading.Thread] = set()
+        self._masker, self._lock, self._held = Masker(), threading.Lock(), ExitStack()
+        self._claim = claims() / f"{self.run_id}.json"
+
+    def __enter__(self) -> Self:
+        try:
+            self._held.enter_context(files.locked(self._claim.with_suffix(".lock"), wait=False))
+        except BlockingIOError:
+            raise InputError("this run, or a copy of its folder, is going on in another process.") from None
+        self._held.enter_context(interrupts.deferred())
+        self.inherited = self._claim.exists()
+        if not self.inherited:
+            self._write_claim()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._held:
+            self.finish()
+            for path in () if self.left_work else (self._claim, self._claim.with_suffix(".lock")):
+                path.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        """Wait until every container that was discarded, and the gateway, is gone."""
+        while self._removals:
+            with suppress(KeyError):
+                self._removals.pop().join()
+        self.gateway.close()
+
+    def protect(self, masker: Masker) -> None:
+        """Keep secrets off the terminal, and let a later process mask them should this one be killed."""
+        with self._lock:
+            if not set(masker.needles) <= set(self._masker.needles):
+                self._masker = Masker([*self._masker.needles, *masker.needles])
+                text.hide(self._masker.text)
+                self._write_claim()
+
+    def _write_claim(self) -> None:
+        with files.replacing(self._claim) as scratch:
+            scratch.touch(0o600)
+            claim = Claim(engine=docker.address(), fingerprints=self._masker.fingerprints())
+            scratch.write_bytes(msgspec.json.encode(claim))
+
+    def start(self, shape: Shape, labels: Mapping[str, str] | None = None) -> Container:
+        return Container(shape, {docker.RUN_LABEL: self.run_id, **(labels or {})}, self.stop)
+
+    def discard(self, box: Container) -> None:
+        if not self.spares.acquire(blocking=False):
+            box.remove()
+            return
+
+        def remove() -> None:
+            try:
+                box.remove()
+            finally:
+                self.spares.release()
+                self._removals.discard(thread)
+
+        thread = threading.Thread(target=remove)
+        self._removals.add(thread)
+        thread.start()
+
+    def pause(self, config_hash: str, seconds: float) -> None:
+        self.paused_until[config_hash] = max(self.paused_until.get(config_hash, 0), time.monotonic() + seconds)
