@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from pathlib import Path
 
 from cbrun import docker, files
 from cbrun.bundle import Bundle
@@ -31,6 +32,11 @@ def volume_name(image: Image) -> str:
     return f"cbrun-{image.stage}-{files.digest(image)}"
 
 
+def volume_stamp(name: str) -> Path:
+    """Holds the time at which the volume was created, once it is filled. Its own time is that of the last use."""
+    return files.cache_root() / "volumes" / f"{name}-{files.digest(docker.engine().id)}"
+
+
 def volume_mount(image: Image, folder: str) -> list[str]:
     """The arguments that mount an image's folder at the same place in another container. See `fill_volume`."""
     return docker.volume_mount(volume_name(image), folder, VOLUME_LABEL)
@@ -43,8 +49,8 @@ def fill_volume(image: Image, folder: str) -> None:
         # The engine fills an empty volume from the image when it creates a container. Checking that the volume
         # exists would not do: any `docker run` that names a missing one leaves it there, empty.
         tag = ensure(image).tag
-        stamp = files.cache_root() / "volumes" / f"{name}-{files.digest(docker.engine().id)}"
-        with files.locked(stamp):
+        with files.locked(stamp := volume_stamp(name)):
+            stamp.touch()
             found = docker.inspect("volume", name)
             if found and found["CreatedAt"] == stamp.read_text():
                 return

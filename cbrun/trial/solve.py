@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 from cbrun import docker
 from cbrun.agents import transcripts
@@ -225,12 +226,17 @@ class Workbench:
         if trial.record.oom_killed:
             parts.append(f"A process was killed at the memory limit of {self.stage.limits.memory_mb} MB.")
         proxied = self.stage.access.needs_gateway and trial.record.network in ("guarded", "sealed")
-        if proxied and self.box.counters().get("Ip:OutNoRoutes") and not self.slot.visits():
+        if proxied and self.box.counters().get("Ip:OutNoRoutes") and not self._reached_model():
             parts.append(
                 "It tried to reach the network without the proxy variables (HTTPS_PROXY), which is the only way out; "
                 "if it cannot use a proxy, run it with --network open."
             )
         return " ".join(parts) or None
+
+    def _reached_model(self) -> bool:
+        """Where no endpoint is known, any request through the gateway counts."""
+        hosts = {urlsplit(url).hostname for url in self.stage.wiring.endpoints}
+        return any(visit.host in hosts or not hosts for visit in self.slot.visits())
 
     def _save(self, step: Step) -> None:
         with self.trial.during("save"):

@@ -1,0 +1,65 @@
+# Works with Make 3.81. A variable that is not set leaves the choice to cbrun, or to the suite file.
+# Paths reach the recipes through the environment, so they may hold spaces and quotes.
+export CASES_ROOT OUT SUITE ENV_FILE WORKSPACE RESCORED
+
+CASES = $(if $(SUITE),--suite "$$SUITE") $(if $(CASES_ROOT),--cases-root "$$CASES_ROOT") $(addprefix --case ,$(CASE))
+EVERY = $(if $(SUITE)$(CASE),,--all)
+AGENTS = $(addprefix --backend ,$(BACKEND)) $(addprefix --model ,$(MODEL)) $(if $(ENV_FILE),--env-file "$$ENV_FILE")
+RUN = $(if $(OUT),--out "$$OUT") $(addprefix --jobs ,$(JOBS)) $(addprefix --repeat ,$(REPEAT)) $(ARGS)
+RUN_DIR = $(if $(OUT),"$$OUT",$(if $(SUITE),--suite "$$SUITE",benchmark/output/cbrun))
+ENV_FILE ?= $(firstword $(wildcard $(patsubst %,agents/%.env,$(or $(BACKEND),codex))))
+
+.PHONY: help setup demo smoke bench judge report check build suite test lint speed clean
+.NOTPARALLEL:
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-7s %s\n", $$1, $$2 }' Makefile
+
+setup: ## make the virtual environment, the engine and the base image, where they are missing
+	@bin/setup engine
+	@bin/setup venv
+
+demo: setup ## case010 with oracle, nop and the real Codex CLI on a scripted model; needs no key
+	@.venv/bin/python -m cbrun.scripted --solution cases/case010/milestones/gt/code -- \
+	  bin/cbrun --cases-root cases --case case010 --backend oracle --backend nop --backend codex \
+	  --model openai/scripted-model --out "$${OUT:-benchmark/output/demo-$$(date +%Y%m%d-%H%M%S)}"
+
+smoke: setup ## one tiny case with your own key, from agents/BACKEND.env: BACKEND MODEL
+	bin/cbrun --cases-root cases --case case000 $(AGENTS) --agent-timeout-sec 300 --retries 0 \
+	  --out "$${OUT:-benchmark/output/smoke}"
+
+bench: setup ## run trials: CASE BACKEND MODEL CASES_ROOT OUT JOBS REPEAT SUITE ENV_FILE ARGS
+	bin/cbrun $(CASES) $(AGENTS) $(RUN)
+
+judge: setup ## judge the run in OUT again (into RESCORED), or a WORKSPACE against a CASE
+	bin/cbrun-judge $(if $(WORKSPACE),--workspace "$$WORKSPACE","$${OUT:-benchmark/output/cbrun}") $(CASES) \
+	  $(if $(RESCORED),--out "$$RESCORED") $(addprefix --jobs ,$(JOBS))
+
+report: ## print the report of the run in OUT: FORMAT
+	bin/cbrun report $(RUN_DIR) $(addprefix --format ,$(FORMAT))
+
+check: setup ## prove the cases sound; stops on a proven defect: CASE CASES_ROOT SUITE
+	bin/cbrun check $(CASES) $(EVERY) --proven-only
+
+build: setup ## build the images: CASE BACKEND CASES_ROOT SUITE
+	bin/cbrun build $(CASES) $(EVERY) $(AGENTS)
+
+suite: check build ## check, build, run or resume, and report: SUITE, or the variables of bench
+	bin/cbrun $(CASES) $(EVERY) $(AGENTS) $(RUN) --resume; status=$$?; \
+	  [ $$status -gt 1 ] || bin/cbrun report $(RUN_DIR); exit $$status
+
+lint: ## ruff on all code, pyright on the source, shellcheck on the launchers
+	@bin/setup test
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/pyright
+	shellcheck bin/* .ci/run
+
+test: lint ## lint, types and all tests, which run shellcheck on the rendered scripts: ARGS
+	CBRUN_TEST_NO_SKIPS=1 .venv/bin/pytest -q --numprocesses 3 --dist loadgroup $(ARGS)
+
+speed: setup ## time cbrun beside bare Docker and Harbor: ARGS
+	.venv/bin/python -m speed $(ARGS)
+
+clean: ## save and remove what killed runs left, and free stale images; never touches a run folder
+	bin/cbrun clean
