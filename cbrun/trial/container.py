@@ -58,7 +58,7 @@ class Shape(Struct, frozen=True, kw_only=True):
     def exec_args(self, command: Command, forwarded: Mapping[str, object]) -> list[str]:
         user = {None: self.user, "root": "0"}.get(command.user, command.user)
         plain = [f"--env={name}={value}" for name, value in (self.env | command.env).items()]
-        return [f"--user={user}", *plain, *(f"--env={name}" for name in forwarded)]
+        return [f"--user={user}", *plain, *(f"--env={name}" for name in forwarded if name not in command.env)]
 
 
 class Ended(Struct, frozen=True):

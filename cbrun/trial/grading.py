@@ -84,7 +84,7 @@ class Grader:
             box = session.discard(box)
         box = box or session.start(stage.shape)
         try:
-            open_container(box, stage)
+            open_container(box, stage, stage.access.forwarded)
             if stage.access.needs_gateway:
                 self.slot.apply(stage.policy)
             submission, place = evidence.submission, self.grading.submission_dir

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -36,12 +37,12 @@ SLEEP_SEC = 30
 FEEDBACK_BYTES = 32 << 10
 
 
-def open_container(box: Container, stage: Stage) -> None:
+def open_container(box: Container, stage: Stage, forwarded: Mapping[str, str]) -> None:
     """What every container gets first."""
     box.put(stage.files)
     if command := entrypoint_command(stage):
         box.put(scripts(command), SCRIPTS)
-        box.execute(command, {}, lambda _: None, timeout_sec=60, scope="command")
+        box.execute(command, forwarded, lambda _: None, timeout_sec=60, scope="command")
 
 
 class Workbench:
@@ -118,7 +119,7 @@ class Workbench:
         stage, box, first = self.stage, self.box, not self._set_up
         self._set_up = True
         if first:
-            open_container(box, stage)
+            open_container(box, stage, self.forwarded)
             box.put(scripts(stage.prepare), SCRIPTS)
             box.run(stage.prepare)
         box.put(step.files + _instruction_files(text))
@@ -313,7 +314,8 @@ class Workbench:
         if not (submission.collect or submission.hooks or submission.staged):
             return
         with trial.during("save"):
-            target.unlink(missing_ok=True)
+            if target.name != "workspace.tar.gz":
+                target.unlink(missing_ok=True)
             with (
                 trial.log(folder / "collect.log") as err,
                 trial.log(target if submission.kind == "patch" else os.devnull) as out,
