@@ -126,9 +126,9 @@ class Cbrun:
         self("--cases-root", self.cases, "--case", case, "--out", self.out, *args, **options)
         return self.trials()[-1]
 
-    def agent(self, command, *args, case="case800", env=None, status=0, **fields):
-        """Run one trial of a custom agent."""
-        spec = write_spec(self.folder, command, **fields)
+    def agent(self, command, *args, case="case800", env=None, status=0, settings=None, **fields):
+        """Run one trial of a custom agent. `env` is cbrun's environment, and `settings` the spec's `env`."""
+        spec = write_spec(self.folder, command, **fields, **({"env": settings} if settings else {}))
         return self.trial("--agent-spec", spec, *args, case=case, env=env, status=status)
 
     def trials(self, out=None):

@@ -85,7 +85,8 @@ def carry_out(
         if request.scheduler:
             from cbrun.runs.cluster import Cluster
 
-            cluster = stack.enter_context(Cluster(request.scheduler, planned.run_id))
+            cluster = stack.enter_context(Cluster(request.scheduler, planned.run_id, before.folder))
+            before = ledgers.existing_run(before.folder)
             runner, prepare, jobs = cluster.run_trial, None, request.jobs or cluster.slots
         else:
             jobs = request.jobs or default_jobs([item.job.case for item in work if item.job])
@@ -95,7 +96,9 @@ def carry_out(
             recover(planned.run_id, before.folder)
         ledger = Ledger(before, planned)
         limits = {"jobs": jobs, "retries": request.retries, "max_cost_usd": request.max_cost_usd}
-        scheduler = Scheduler(ledger=ledger, session=session, run=runner, prepare=prepare, **limits)
+        scheduler = Scheduler(
+            ledger=ledger, session=session, run=runner, prepare=prepare, local=not request.scheduler, **limits
+        )
         total = scheduler.enqueue(work)
         log.info("%s to run, %d at a time, into %s", count(total, "trial"), min(jobs, max(1, total)), before.folder)
         threading.Thread(target=_load_reporting, daemon=True).start()

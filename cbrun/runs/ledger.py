@@ -59,7 +59,10 @@ class Ledger:
         self.folder, self.plan = run.folder, plan
         self._last = {attempt_of(trial): trial for trial in run.trials if trial.dir}
         self._earlier = list(run.earlier_tries)
-        self.spent_usd = sum(trial.token_usage.cost_usd or 0 for trial in (*self._last.values(), *self._earlier))
+        self._solves: set[object] = set()
+        self.spent_usd = 0.0
+        for trial in (*self._last.values(), *self._earlier):
+            self._count_cost(trial)
         self._due, self._changed = 0.0, True
         try:
             files.write_json(self.folder / PLAN, plan)
@@ -71,13 +74,17 @@ class Ledger:
 
     def add(self, record: TrialRecord) -> None:
         before = self.last_try(record)
-        if before and before.started_at:
-            self._earlier += [before] if before.dir != record.dir else []
-            # A try that only judged again carries the usage of the solve that it took over.
-            self.spent_usd -= (before.token_usage.cost_usd or 0) if before.dir == record.dir else 0
-        self._last[attempt_of(record)] = record
-        self.spent_usd += record.token_usage.cost_usd or 0
-        self._changed = True
+        if before and before.started_at and before.dir != record.dir:
+            self._earlier.append(before)
+        self._last[attempt_of(record)], self._changed = record, True
+        self._count_cost(record)
+
+    def _count_cost(self, record: TrialRecord) -> None:
+        """A try that only judged again carries the usage of the solve that it took over."""
+        solve = attempt_of(record), record.solve_seconds, record.token_usage
+        if record.token_usage.cost_usd and solve not in self._solves:
+            self._solves.add(solve)
+            self.spent_usd += record.token_usage.cost_usd
 
     def explain(self, reasons: dict[str, str]) -> None:
         """Say why the attempts that were never started, by their cell's folder, did not run."""

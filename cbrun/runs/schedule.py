@@ -68,6 +68,9 @@ class Scheduler:
     prepare: Callable[[Job], object] | None
     """Builds a job's images ahead of time, so that no slot waits for a build."""
 
+    local: bool
+    """On a cluster, one machine's full disk or lost engine does not stop the others."""
+
     def __post_init__(self) -> None:
         self._queues: dict[str, Queue] = {}
         self._running: dict[Future[TrialRecord], tuple[Ticket, Trial]] = {}
@@ -180,7 +183,7 @@ class Scheduler:
         queue.faults_in_a_row = queue.faults_in_a_row + 1 if fault in faults.PASSING else 0
         if fault in faults.LASTING:
             self._drop([queue], f"Not started, because an earlier trial of this agent could not run. {record.reason}")
-        elif fault == "disk" or (fault == "engine" and self.prepare and not _engine_answers()):
+        elif self.local and (fault == "disk" or (fault == "engine" and not _engine_answers())):
             self._drop(everyone, f"Not started, because the run had to stop. {record.reason}")
             self.retries = 0
         elif fault:

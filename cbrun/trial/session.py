@@ -44,10 +44,10 @@ def backoff_sec(round_number: int) -> float:
 
 
 class Session:
-    def __init__(self, run_id: str | None = None, jobs: int = 1) -> None:
+    def __init__(self, run_id: str | None = None, jobs: int = 1, stop: threading.Event = interrupts.STOP) -> None:
         self.run_id = run_id or new_run_id()
         self.label = f"{docker.RUN_LABEL}={self.run_id}"
-        self.stop = interrupts.STOP
+        self.stop = stop
         self.gateway = Gateway(self.run_id, jobs)
         self.paused_until: dict[str, float] = {}
         """By agent configuration: no trial of it starts before then."""

@@ -23,9 +23,9 @@ from cbrun.trial.instruction import instruction
 from cbrun.trial.job import Trial
 from cbrun.trial.reference import reference_report
 from cbrun.trial.replay import Scripts, link_or_copy
-from cbrun.trial.secrets import Masker
+from cbrun.trial.secrets import Masker, plain_url
 from cbrun.trial.solve import Workbench
-from cbrun.trial.stages import host_values
+from cbrun.trial.stages import host_values, solve_policy
 
 SOLVED = "solved.json"
 """The record so far, once only judging is left. A folder that has it is never solved again."""
@@ -102,12 +102,15 @@ def _grade_saved(trial: Trial, slot: Slot) -> None:
 
 def _wire(trial: Trial, agent: Agent) -> Wiring:
     wiring, case = wire(agent, os.environ), trial.case
+    for step in case.steps:
+        network.check_endpoints(solve_policy(case, trial.rules, step, wiring))
     commands = [command for step in case.steps for command in step.commands()]
     asked = [host_values(names) for names in (case.forward, *(command.forward for command in commands))]
     trial.masker = Masker.of(wiring.forwarded, network.host_proxies(os.environ), *asked)
     trial.session.protect(trial.masker)
     model = wiring.settings.get("CBRUN_MODEL", trial.record.resolved_model)
     trial.note(env_keys=tuple(sorted({*wiring.forwarded, *case.forward.values()})), resolved_model=model)
+    trial.note(endpoint=plain_url(wiring.endpoints[0]) if wiring.endpoints else None)
     return wiring
 
 
