@@ -37,12 +37,12 @@ SLEEP_SEC = 30
 FEEDBACK_BYTES = 32 << 10
 
 
-def open_container(box: Container, stage: Stage, forwarded: Mapping[str, str]) -> None:
+def open_container(box: Container, stage: Stage, forwarded: Mapping[str, str] | None = None) -> None:
     """What every container gets first."""
     box.put(stage.files)
     if command := entrypoint_command(stage):
         box.put(scripts(command), SCRIPTS)
-        box.execute(command, forwarded, lambda _: None, timeout_sec=60, scope="command")
+        box.execute(command, forwarded or {}, lambda _: None, timeout_sec=60, scope="command")
 
 
 class Workbench:
