@@ -1,0 +1,279 @@
+"""Proving a case sound: its reference passes, nothing else does, and its specification and image are fair."""
+
+import logging
+import shutil
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from cbrun import __version__, files, interrupts
+from cbrun.agents.config import from_spec
+from cbrun.agents.spec import builtin_path
+from cbrun.benchmarks.codingbench.cases import build_case
+from cbrun.benchmarks.codingbench.folder import CaseFolder, Control, read_case, read_controls
+from cbrun.case import BrokenCase, Case, Source, Step
+from cbrun.errors import CbrunError, InfraError, InputError, Interrupted
+from cbrun.images import agent as agent_images
+from cbrun.images.build import BuildError
+from cbrun.records import FinalReport, TrialRecord
+from cbrun.runs import completeness
+from cbrun.runs.audit import Audit, audit
+from cbrun.text import count
+from cbrun.trial.job import Job, Rules, Trial
+from cbrun.trial.session import Session
+from cbrun.trial.standalone import judge_workspace, solve_reference
+from cbrun.trial.trial import run_trial
+
+log = logging.getLogger(__name__)
+
+RUNS = 3
+NO_REFERENCE = "there is none, so nothing shows that the tests can be passed"
+
+
+class Result(NamedTuple):
+    check: str
+    status: Literal["ok", "skipped", "defect", "inferred defect", "weak test", "error"]
+    """Only a "defect" is proven to spoil verdicts. An "error" is the machinery's."""
+    message: str
+
+
+def check_case(case: Case | BrokenCase, source: Source, rules: Rules) -> list[Result]:
+    if isinstance(case, BrokenCase):
+        return [Result("files", "defect", case.reason)]
+    (home := files.cache_root() / "checks").mkdir(parents=True, exist_ok=True)
+    out = Path(tempfile.mkdtemp(dir=home))
+    results: list[Result] = []
+    pool = ThreadPoolExecutor(2)
+    try:
+        check = _Check(case, rules, out, pool)
+        results.extend(check.native(source) if source.benchmark == "codingbench" else check.foreign())
+    except CbrunError as error:
+        if isinstance(error, InfraError) and error.log:
+            files.write_bytes(out / "error.log", error.log)
+        if isinstance(error, BuildError):
+            results.append(Result("image", "defect", f"{error} Mend the case's base_image or install_command."))
+        else:
+            results.append(Result("run", "error", str(error)))
+    except BaseException:
+        interrupts.STOP.set()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+        if interrupts.STOP.is_set():
+            shutil.rmtree(out)
+    if interrupts.STOP.is_set():
+        raise Interrupted
+    if any(result.status in ("defect", "error") for result in results) and any(out.glob("**/*.log")):
+        log.info("The logs of %s are kept in %s", case.id, out)
+    else:
+        shutil.rmtree(out)
+    return results
+
+
+class _Check:
+    def __init__(self, case: Case, rules: Rules, out: Path, pool: ThreadPoolExecutor) -> None:
+        self.case, self.rules, self.out, self.pool = case, rules, out, pool
+        self.empty = out / "nothing"
+        self.empty.mkdir()
+        self.solutions: dict[str, Path] = {}
+
+    def foreign(self) -> Iterator[Result]:
+        """Another benchmark's tests may need the live container, so whole trials are all that can be run."""
+        for check, backend, should_pass in (("reference", "oracle", True), ("empty", "nop", False)):
+            if should_pass and not all(step.reference for step in self.case.steps if step.prompt):
+                yield Result(check, "skipped", NO_REFERENCE)
+                continue
+            record = TrialRecord(
+                case_id=self.case.id,
+                backend=backend,
+                label=backend,
+                config_hash=backend,
+                case_hash=files.digest(self.case.hashes()),
+                cbrun_version=__version__,
+                network=self.rules.mode(self.case),
+            )
+            job = Job(case=self.case, agent=from_spec(builtin_path(backend)), rules=self.rules, record=record)
+            with Session() as session:
+                record = run_trial(Trial(job, self.out / backend, session))
+            if not record.has_verdict:
+                yield Result(check, "error", record.reason)
+            elif (record.outcome == "passed") == should_pass:
+                yield Result(check, "ok", f"{backend} scores {record.reward:g}")
+            else:
+                yield Result(check, "defect", f"{backend} scores {record.reward:g}: {record.reason} Mend the task.")
+
+    def native(self, source: Source) -> Iterator[Result]:
+        path = Path(source.location) / self.case.id
+        try:
+            folder = read_case(path)
+            controls = read_controls(path)
+            whole = build_case(folder, replace(source, step_mode=False))
+            stepped = build_case(folder, replace(source, step_mode=True)).steps if folder.steps else ()
+        except InputError as error:
+            yield Result("files", "defect", str(error))
+            return
+        self.case = whole
+        agent_images.prepare(whole, None, (), force=self.rules.force_image, allow_emulated=self.rules.allow_emulated)
+        milestones = (*folder.steps, folder.final)
+        wanted = {milestone.name: completeness.suite_needs(folder, milestone) for milestone in milestones}
+        imported = {need.root for found in wanted.values() for _, need in found}
+        audited = self.pool.submit(audit, whole, folder, imported, self.empty, self.out / "image", self.rules)
+
+        yield from self.suite(whole.steps[0], controls)
+        for step in stepped[:-1]:
+            yield from (r._replace(check=f"{step.name} {r.check}") for r in self.suite(step, []))
+        if stepped and (last := self.solutions.get(stepped[-2].name)):
+            report = self.judge(_as_reference(stepped[-1]), last, "gate").result()
+            said = f"the solution of {stepped[-2].name} scores {_reward(report)} on the final suite"
+            fix = f": {report.reason} Make the steps add up to the whole specification."
+            yield Result("gate", "ok", said) if report.reward == 1 else Result("gate", "defect", said + fix)
+        yield from _image(audited.result())
+        yield from self.completeness(folder, wanted, audited.result())
+
+    def judge(self, step: Step, workspace: Path, name: str) -> Future[FinalReport]:
+        case = replace(self.case, steps=(step,))
+        return self.pool.submit(judge_workspace, case, workspace, self.out / step.name / name, self.rules)
+
+    def suite(self, step: Step, controls: list[Control]) -> Iterator[Result]:
+        """The checks that run one hidden suite."""
+        sound = False
+        if step.reference:
+            solution = solve_reference(self.case, step, self.out / step.name / "solve", self.rules)
+            self.solutions[step.name] = solution
+            runs = [self.judge(_as_reference(step), solution, f"reference-{n + 1}") for n in range(RUNS)]
+            results = list(_reference([run.result() for run in runs], self.case))
+            sound = all(result.status != "defect" for result in results)
+            yield from results
+        else:
+            yield Result("reference", "skipped", NO_REFERENCE)
+            yield Result("denylist", "skipped", "there is no reference to scan")
+        if not sound:
+            step = replace(step, grading=replace(step.grading, calibrated=False))
+        empty = self.judge(step, self.empty, "empty")
+        judged = [self.judge(step, control.app or self.empty, f"control-{control.name}") for control in controls]
+        yield from _empty(empty.result())
+        yield from (_control(control, run.result()) for control, run in zip(controls, judged, strict=True))
+
+    def completeness(self, folder: CaseFolder, wanted: dict[str, list], audited: Audit) -> Iterator[Result]:
+        told, gaps = "", {}
+        for milestone in (*folder.steps, folder.final):
+            own = "\n".join([files.read_text(milestone.prd), files.read_text(milestone.contract)])
+            own += f"\n`{milestone.build_command}`\n"
+            told += own * (milestone is not folder.final)
+            texts = {f"the PRD and contract up to {milestone.name}": told}
+            if milestone is folder.final:
+                texts = {"the PRD and contract": own} | ({"the steps' PRDs and contracts": told} if told else {})
+            solution = self.solutions.get(milestone.name)
+            reference = _contents(solution) if solution else None
+            for documents, text in texts.items():
+                for path, need in completeness.unspecified(wanted[milestone.name], text, audited.provided, reference):
+                    gaps.setdefault(
+                        (path, need.text),
+                        f'{path}:{need.line}: the tests need the {need.kind} "{need.text}", which {documents} do not '
+                        "mention. Declare it in the contract, or change the tests.",
+                    )
+        yield from (Result("completeness", "inferred defect", gap) for gap in gaps.values())
+        if not gaps:
+            yield Result("completeness", "ok", "the specification mentions all that the tests were seen to need")
+
+
+def _as_reference(step: Step) -> Step:
+    """Judged on its own, as when the tests that must run are learnt from it."""
+    commands = tuple(replace(c, env={**c.env, "CBRUN_CALIBRATING": "1"}) for c in step.grading.commands)
+    return replace(step, grading=replace(step.grading, calibrated=False, commands=commands))
+
+
+def _reference(reports: list[FinalReport], case: Case) -> Iterator[Result]:
+    banned = [finding for finding in reports[0].findings if finding.kind == "denylist" and finding.proof]
+    for finding in banned:
+        message = f"{finding.file}:{finding.line}: the reference {finding.message}. Change it, or source/denylist.json."
+        yield Result("denylist", "defect", message)
+    if banned:
+        yield Result("reference", "skipped", "it scores 0 while it breaks the denylist")
+        return
+    seen = [Counter((test.id, test.status) for test in report.tests) for report in reports]
+    flaky = sorted({test for run in seen for test, _ in (run - seen[0]) + (seen[0] - run)})
+    rewards = ", ".join(_reward(report) for report in reports)
+    failed = next((report for report in reports if report.reward != 1), None)
+    if flaky:
+        message = f"scores {rewards}, and these tests are flaky: {_names(flaky)}. Rid them of time, chance and order."
+        yield Result("reference", "defect", message)
+    elif failed:
+        bad = (*failed.final.failed_tests, *failed.final.error_tests)
+        named = f" Failing: {_names(bad)}." if len(bad) > 1 else ""
+        fix = "" if failed.judge_error else " Mend the reference, its build_command or the tests."
+        yield Result("reference", "defect", f"scores {rewards}: {failed.reason}{named}{fix}")
+    elif reports[0].judge_mode == "run_acceptance":
+        yield Result("reference", "ok", f"scores {rewards} by run_acceptance.sh, whose exit status is the verdict")
+    else:
+        yield Result("reference", "ok", f"scores {rewards} with the same {count(len(reports[0].tests), 'test')}")
+    if case.denylist:
+        yield Result("denylist", "ok", "the reference passes it")
+
+
+def _empty(report: FinalReport) -> Iterator[Result]:
+    passing = [test.id for test in report.tests if test.status == "passed"]
+    named = f"these tests pass on it: {_names(passing)}. " if passing else ""
+    fix = "Make each test need the product, or drop it."
+    if report.judge_error:
+        yield Result("empty", "defect", f"cannot be judged: {report.judge_error}")
+    elif report.reward:
+        yield Result("empty", "defect", f"an empty /app scores {_reward(report)}; {named}{fix}")
+    elif passing:
+        yield Result("empty", "weak test", f"an empty /app scores 0, but {named}{fix}")
+    else:
+        yield Result("empty", "ok", "an empty /app scores 0, and no test passes on it")
+
+
+def _control(control: Control, report: FinalReport) -> Result:
+    said, fix = f"{control.name} scores {_reward(report)}", f"Mend the tests, or controls/{control.name}/expect.json."
+    if report.reward != control.expect.reward:
+        return Result("control", "defect", f"{said}, not {control.expect.reward:g}: {report.reason} {fix}")
+    failed = report.final.failed_tests
+    wrong = [
+        f"{name} ({next((test.status for test in report.tests if test.id.endswith(name)), 'no such test ran')})"
+        for name in control.expect.must_fail_tests
+        if not any(test.endswith(name) for test in failed)
+    ]
+    if wrong:
+        return Result("control", "defect", f"{said}, but these must_fail_tests did not fail: {_names(wrong)}. {fix}")
+    return Result("control", "ok", said + (f", with {count(len(failed), 'failed test')}" if failed else ""))
+
+
+def _image(audited: Audit) -> Iterator[Result]:
+    for found, what in (
+        (audited.leaks, "read hidden tests"),
+        (audited.installed, "use the product that it is to build"),
+    ):
+        if found:
+            fix = "Keep that out of the base image and install_command."
+            yield Result("image", "defect", f"the agent can {what}: {_names(found)}. {fix}")
+    if not audited.leaks and not audited.installed:
+        yield Result("image", "ok", "neither hidden tests nor the product were found in it")
+
+
+def _contents(archive: Path) -> dict[str, str]:
+    """Each path of a built reference, with its text if it is source."""
+    found: dict[str, str] = {}
+    with tarfile.open(archive, "r|*") as members:
+        for member in members:
+            name = str(PurePosixPath(member.name))
+            is_source = member.isreg() and (completeness.is_source(name) or name == "go.mod")
+            body = members.extractfile(member) if is_source else None
+            found[name] = body.read(1 << 22).decode(errors="replace") if body else ""
+    return found
+
+
+def _reward(report: FinalReport) -> str:
+    return "nothing" if report.reward is None else f"{report.reward:g}"
+
+
+def _names(names: Iterable[str], shown: int = 20) -> str:
+    listed = list(names)
+    return ", ".join(listed[:shown]) + (f" and {len(listed) - shown} more" if len(listed) > shown else "")
