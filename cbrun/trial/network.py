@@ -62,7 +62,8 @@ def access(policy: Policy, volume: str, label: str, environ: Mapping[str, str] =
     """`label` is NAME=VALUE, for the slot's volume. Whether a gateway is needed does not depend on either."""
     # Without this entry, a container with no network cannot resolve its own name, which sudo and the JVM ask for.
     alone = ("--network=none", f"--hostname={HOSTNAME}", f"--add-host={HOSTNAME}:127.0.0.1")
-    if policy.reach.only == () and not policy.endpoints:
+    # A sealed solve keeps its gateway even then, for the log of what was refused.
+    if policy.reach.only == () and not policy.endpoints and policy.mode != "sealed":
         return Access(docker_args=alone)
     rules, local = _rules(policy, environ), _local_ports(policy, environ)
     spared = {host for host, port in map(_site, policy.endpoints) if rules.is_endpoint(host, port)}

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from network.servers import PASSWORD, CompanyProxy, Site, proxy_url, serving
+from support import docker, wait_for
 
 from cbrun.case import Reach
 from cbrun.images.build import ensure
@@ -16,7 +17,6 @@ from cbrun.render import render
 from cbrun.trial.gateway import rules
 from cbrun.trial.gateway.control import Gateway, replay_files
 from cbrun.trial.network import SOCKETS, Policy
-from support import docker, wait_for
 
 pytestmark = pytest.mark.slow
 

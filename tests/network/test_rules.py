@@ -95,6 +95,7 @@ def test_offline_needs_no_gateway():
     offline = access(Policy(mode="open", reach=OFFLINE), "v", "l=1", {})
     assert "--network=none" in offline.docker_args
     assert not offline.needs_gateway
+    assert access(Policy(mode="sealed", reach=OFFLINE), "v", "l=1", {}).needs_gateway
 
 
 @pytest.mark.parametrize(("mode", "ports"), [("guarded", 2), ("sealed", 2), ("open", 1), ("host", 0)])
@@ -140,5 +141,7 @@ def test_an_engine_that_cannot_reach_a_loopback_endpoint_says_so(monkeypatch, ki
         check_endpoints(Policy(mode=mode, endpoints=("http://localhost:8080",)), {})
 
 
-def test_the_replay_functions_pass_shellcheck():
-    subprocess.run(["shellcheck", "-s", "bash", "-"], input=render("gateway_replay.sh.j2"), text=True, check=True)
+@pytest.mark.parametrize("template", ["gateway_replay.sh.j2", "doctor.sh.j2"])
+def test_the_scripts_pass_shellcheck(template):
+    script = render(template, urls=["http://a.test"])
+    subprocess.run(["shellcheck", "-s", "bash", "-"], input=script, text=True, check=True)

@@ -1,6 +1,7 @@
 """What a source file imports, read from its syntax tree, so that comments and strings never count."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -22,6 +23,9 @@ class Use(NamedTuple):
     line: int
 
 
+MAX_NAME_BYTES = 1000
+MAX_DEPTH = 500
+"""A query costs time in proportion to the depth of each node that it passes."""
 PYTHON = """
 (import_statement name: [(dotted_name) @import (aliased_import name: (dotted_name) @import)])
 (import_from_statement module_name: (_) @from name: [(dotted_name) @member (aliased_import name: (_) @member)])
@@ -87,12 +91,13 @@ def uses(language: str, source: bytes, roots: set[str]) -> Iterator[Use]:
     source = source.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     (grammar, query), kind = _grammar(language), GRAMMARS[language][2]
     tree = Parser(grammar).parse(source)
-    matches = [
-        {key: nodes[0] for key, nodes in match.items()} for _, match in QueryCursor(query).matches(tree.root_node)
-    ]
+    cursor = QueryCursor(query)
+    cursor.set_max_start_depth(MAX_DEPTH)
+    matches = [{key: nodes[0] for key, nodes in match.items()} for _, match in cursor.matches(tree.root_node)]
 
     def text(node: Node) -> str:
-        return source[node.start_byte : node.end_byte].decode(errors="replace")
+        # Bounded, since each call in a long chain has all the earlier ones as its function.
+        return source[node.start_byte : min(node.end_byte, node.start_byte + MAX_NAME_BYTES)].decode(errors="replace")
 
     def name(node: Node) -> str:
         literal = re.fullmatch(r"""[a-zA-Z]*["'`<]+(.*?)["'`>]+""", text(node), re.DOTALL)
@@ -115,22 +120,18 @@ def uses(language: str, source: bytes, roots: set[str]) -> Iterator[Use]:
 
 def _paths(root: Node, source: bytes, roots: set[str]) -> Iterator[Use]:
     """Found by their text, since a macro's arguments have no tree. The tree says what each find is."""
+    line, counted = 1, 0
     words = "|".join(map(re.escape, sorted(roots))).encode()
-    for match in re.finditer(rb"\b(%b)\b((?:\s*::\s*\w*)*)" % words, source):
-        node = root.descendant_for_byte_range(*match.span(1))
-        if not node or not (parent := node.parent):
-            continue
-        name, line = re.sub(rb"\s", b"", match[0]).decode(), node.start_point[0] + 1
+    for match, node, above in _leaves(root, list(re.finditer(rb"\b(%b)\b((?:\s*::\s*\w*)*)" % words, source))):
+        parent = above[0]
+        name = re.sub(rb"\s", b"", match[0]).decode()
+        line, counted = line + source.count(b"\n", counted, match.start()), match.start()
         if node.type == "preproc_arg":
-            before = source[node.start_byte : match.start()]
-            line += before.count(b"\n")
+            before = source[max(node.start_byte, match.start() - MAX_NAME_BYTES) : match.start()]
             if before.count(b'"') % 2 or b"//" in before:
                 continue
         elif not node.type.endswith("identifier"):
             continue
-        above = [parent]
-        while len(above) < 8 and (next_up := above[-1].parent):
-            above.append(next_up)
         imported = any(each.type in IMPORTS for each in above)
         lists = [each.child_by_field_name("path") for each in above if each.type == "scoped_use_list"]
         nested = re.search(rb"[\w>]::$", source[max(0, match.start() - 3) : match.start()]) or any(
@@ -144,3 +145,15 @@ def _paths(root: Node, source: bytes, roots: set[str]) -> Iterator[Use]:
             yield Use("binds", match[1].decode(), line)
         elif not nested and (match[2] or imported):
             yield Use("path", name.removesuffix("::") + "::", line)
+
+
+def _leaves(root: Node, matches: list[re.Match[bytes]]) -> Iterator[tuple[re.Match[bytes], Node, tuple[Node, ...]]]:
+    """Each match with its token and nearest ancestors, in one walk. `Node.parent` would start at the root each time."""
+    starts, stack = [match.start() for match in matches], [(child, (root,)) for child in reversed(root.children)]
+    while stack:
+        node, above = stack.pop()
+        first, end = bisect_left(starts, node.start_byte), bisect_left(starts, node.end_byte)
+        if first < end and node.child_count:
+            stack += [(child, (node, *above[:7])) for child in reversed(node.children)]
+        else:
+            yield from ((match, node, above) for match in matches[first:end])

@@ -303,7 +303,8 @@ class Slot:
 
 def main(root: str, place: str) -> None:
     os.umask(0)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     outside, slots = Outside(place == "desktop", dict(os.environ)), {}
     for order in map(json.loads, sys.stdin.buffer):
         name = order["slot"]
