@@ -1,13 +1,15 @@
 """Say whether one agent or run is really better than another.
 
-cbrun compare runs/before runs/after               each agent against its namesake
-cbrun compare runs/monday                          the two agents of one run
-cbrun compare runs/monday codex claude-code        two of a run's agents, by label
-cbrun compare runs/monday:codex runs/tuesday:mine  an agent of each run
-cbrun compare codex claude-code                    two agents of the default run folder
+examples:
+  cbrun compare runs/before runs/after               each agent against its namesake
+  cbrun compare runs/monday                          the two agents of one run
+  cbrun compare runs/monday codex claude-code        two of a run's agents, by label
+  cbrun compare runs/monday:codex runs/tuesday:mine  an agent of each run
+  cbrun compare codex claude-code                    two agents of the default run folder
 """
 
 import argparse
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +18,7 @@ from cbrun.errors import InputError, suggest
 if TYPE_CHECKING:
     from cbrun.report.compare import Side
 
-DEFAULT_RUN = "benchmark/output/cbrun"
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +31,16 @@ def main(args: argparse.Namespace) -> int:
     from cbrun.report.compare import blocks, compare
     from cbrun.report.formats import as_json
 
-    comparisons = [compare(a, b) for a, b in _pairs(args.sides)]
+    comparisons, refusals = [], []
+    for a, b in _pairs(args.sides):
+        try:
+            comparisons.append(compare(a, b))
+        except InputError as error:
+            refusals.append(error)
+    if not comparisons:
+        raise InputError("\n".join(map(str, refusals)))
+    for error in refusals:
+        log.warning("%s", error)
     if args.format == "json":
         print(as_json({"comparisons": comparisons}), end="")
     else:
@@ -57,6 +68,8 @@ def _pairs(words: list[str]) -> list[tuple["Side", "Side"]]:
             "Say which agents to compare, as RUN_DIR:LABEL. "
             f"{places[0][0]} has: {', '.join(left) or 'none'}. {places[1][0]} has: {', '.join(right) or 'none'}."
         )
+    if alone := sorted((left.keys() | right.keys()) - {name for match in matches for name in match}):
+        log.warning("Only one side has %s. To compare any two agents, name them as RUN_DIR:LABEL.", ", ".join(alone))
     (first, _), (second, _) = places
     if first == second:
         return [(left[a], right[b]) for a, b in matches]
@@ -65,14 +78,16 @@ def _pairs(words: list[str]) -> list[tuple["Side", "Side"]]:
 
 def _place(word: str) -> tuple[str, str | None]:
     """A run's folder and perhaps a label. Both may hold colons."""
+    from cbrun.runs.request import DEFAULT_OUT
+
     if Path(word).is_dir():
         return word, None
     for index in reversed(range(1, len(word))):
         if word[index] == ":" and Path(word[:index]).is_dir():
             return word[:index], word[index + 1 :]
-    if not Path(DEFAULT_RUN).is_dir():
+    if not Path(DEFAULT_OUT).is_dir():
         raise InputError(f"{word} is not a run folder. To name agents, use: cbrun compare RUN_DIR LABEL LABEL")
-    return DEFAULT_RUN, word
+    return DEFAULT_OUT, word
 
 
 def _agents(folder: str, label: str | None) -> dict[str, "Side"]:

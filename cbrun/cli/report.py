@@ -1,8 +1,9 @@
 """Report on one or more runs, finished or still going.
 
-cbrun report benchmark/output/cbrun
-cbrun report runs/monday runs/tuesday --format md
-cbrun report runs/monday --public -o results.html
+examples:
+  cbrun report benchmark/output/cbrun
+  cbrun report runs/monday runs/tuesday --format md
+  cbrun report runs/monday --public -o results.html
 """
 
 import argparse
@@ -40,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     runs = [public_run(run) for run in runs] if args.public else runs
     if format == "csv":  # The one format with no place for them.
         for note in gather(runs).notes:
-            logging.getLogger(__name__).warning(note)
+            logging.getLogger(__name__).warning("%s", note)
     data = report(runs, format, home=output.parent if output else Path(), rows=args.rows or "trials").encode()
     if output is None:
         sys.stdout.buffer.write(data)

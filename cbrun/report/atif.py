@@ -1,7 +1,6 @@
 """Trials as trajectories in Harbor's Agent Trajectory Interchange Format."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from cbrun.agents.events import Event
 from cbrun.agents.transcripts import READERS, read_events
 from cbrun.errors import InputError
 from cbrun.records import TrialRecord
-from cbrun.report.excerpts import ends_of, solve_folders
+from cbrun.report.excerpts import ends_of
 from cbrun.report.public import inside, refuse_to_overwrite
 from cbrun.runfolder import Run
 
@@ -24,17 +23,14 @@ def export_atif(run: Run, out: Path) -> None:
     """Write `out/<the trial's folder>/trajectory.json` for each trial whose agent ran."""
     refuse_to_overwrite(out)
     finished = [trial for trial in run.trials if trial.dir and trial.finished_at]
-    ran = [(trial, solve_folders(inside(run.folder, trial.dir), trial)) for trial in finished]
-    if run.plan.public or not any(folders for _, folders in ran):
+    ran = [trial for trial in finished if (inside(run.folder, trial.dir) / "agent.log").is_file()]
+    if not ran:
         raise InputError(f"{run.folder} has no finished trial with an agent.log, so there is no trajectory to export.")
-    for trial, folders in ran:
-        if not folders:
-            continue
+    for trial in ran:
         with files.replacing(inside(out, trial.dir) / "trajectory.json") as scratch, scratch.open("wb") as file:
             # Step by step, so that a long log is never in memory.
             file.write(msgspec.json.encode(_root(run, trial))[:-1] + b',"steps":[')
-            steps = chain.from_iterable(_solve(folder, trial.transcript) for folder in folders)
-            for number, step in enumerate(steps, 1):
+            for number, step in enumerate(_steps(run.folder / trial.dir, trial), 1):
                 file.write(b"," * (number > 1) + b"\n" + msgspec.json.encode({"step_id": number, **step}))
             file.write(b"\n]}\n")
 
@@ -57,9 +53,12 @@ def _root(run: Run, trial: TrialRecord) -> dict[str, Any]:
     }
 
 
-def _solve(folder: Path, format: str | None) -> Iterator[dict[str, Any]]:
-    yield {"source": "user", "message": _text(folder / "instruction.md")}
-    log, silent = folder / "agent.log", True
+def _steps(folder: Path, trial: TrialRecord) -> Iterator[dict[str, Any]]:
+    """A case's steps share one log, which does not say where each began. So all their instructions come first."""
+    for place in [step.dir for step in trial.steps] or ["."]:
+        if (instruction := inside(folder, place) / "instruction.md").is_file():
+            yield {"source": "user", "message": _text(instruction)}
+    log, format, silent = folder / "agent.log", trial.transcript, True
     for step in turns(read_events(format, log) if format and format in READERS else ()):
         silent = False
         yield step

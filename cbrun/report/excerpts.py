@@ -15,7 +15,7 @@ from cbrun.agents.events import Event
 from cbrun.agents.transcripts import READERS, read_events
 from cbrun.errors import InputError
 from cbrun.records import TrialRecord
-from cbrun.report.results import Entry, stays_inside
+from cbrun.report.results import Entry
 from cbrun.text import count, one_line, printable
 
 TOTAL_BYTES = 3 << 20
@@ -52,7 +52,7 @@ def excerpts(entries: Sequence[Entry]) -> list[dict[str, Any]]:
         share = min(max(left // peers, LEAST_SHARE), MOST_SHARE)
         if share > left:
             break
-        parts = {"links": _links(folder)}
+        parts: dict[str, Any] = {"links": _links(folder)}
         with suppress(OSError, InputError):  # A file that is missing or damaged costs only its own excerpt.
             if (size := (folder / "final_report.json").stat().st_size) <= unread:
                 unread -= size
@@ -60,18 +60,13 @@ def excerpts(entries: Sequence[Entry]) -> list[dict[str, Any]]:
         parts |= _transcript(folder / "agent.log", entry.trial.transcript, share * 4 // 10)
         parts |= _workspace(folder / "workspace.tar.gz", share // 8)
         if entry.status != "passed" and not parts.get("failedTests"):
-            parts |= _plain(folder / "judge.log", "judgeLog", share // 4)
+            name = next((name for name in _telling_logs(entry.trial) if name in parts["links"]), "judge.log")
+            parts |= {"causeName": name, **_plain(folder / name, "cause", share // 4)}
         size = len(embedded(parts))
         if size <= left:
             excerpt |= parts
         left -= max(size, share // 2)  # Reading is paid for even when it finds little.
     return found
-
-
-def solve_folders(folder: Path, trial: TrialRecord) -> list[Path]:
-    """The folders of a trial that hold an agent.log: each step's, or else its own."""
-    steps = [folder / step.dir for step in trial.steps if stays_inside(step.dir)]
-    return [step for step in steps if (step / "agent.log").is_file()] or [folder] * (folder / "agent.log").is_file()
 
 
 def _remarks(trial: TrialRecord) -> dict[str, list[str]]:
@@ -92,6 +87,12 @@ def _remarks(trial: TrialRecord) -> dict[str, list[str]]:
         for name, lines in lists.items()
         if lines
     }
+
+
+def _telling_logs(trial: TrialRecord) -> list[str]:
+    """Where the cause of a failure is, if no test gives it. The likeliest first."""
+    setup = ["agent_setup.log"] * (trial.setup_ok is False)
+    return ["error.log", "build.log", *setup, *["agent_stderr.log"] * (trial.terminal_status == "error")]
 
 
 def _links(folder: Path) -> list[str]:

@@ -55,7 +55,7 @@ def page(runs: Sequence[Run], home: Path) -> str:
     return render(
         "report/page.html.j2",
         title=", ".join(dict.fromkeys(run.folder.resolve().name for run in runs if not run.plan.public)),
-        public=any(run.plan.public for run in runs),
+        public=all(run.plan.public for run in runs),
         version=__version__,
         finished=max((entry.trial.finished_at or "" for entry in entries), default="")[:10],
         sizes={"agent": len(board), "case": len(cases), "trial": len(entries)},

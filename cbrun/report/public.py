@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cbrun import files
 from cbrun.errors import InputError
-from cbrun.records import Finding, StepRecord, TrialRecord
+from cbrun.records import StepRecord, TrialRecord
 from cbrun.report.results import status_of, stays_inside
 from cbrun.report.summary import aggregate
 from cbrun.runfolder import PLAN, RECORD, Cell, Plan, Run
@@ -31,7 +31,6 @@ def public_trial(trial: TrialRecord) -> TrialRecord:
         error=trial.error and WITHHELD,
         denylist_violation=trial.denylist_violation and WITHHELD,
         rescored_from=trial.rescored_from and WITHHELD,
-        findings=tuple(Finding(kind=found.kind, message=WITHHELD, proof=found.proof) for found in trial.findings),
         steps=tuple(
             StepRecord(name=str(n), reward=step.reward, reason=WITHHELD, terminal_status=step.terminal_status, dir="")
             for n, step in enumerate(trial.steps, 1)

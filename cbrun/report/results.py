@@ -15,6 +15,8 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 Status = Literal["passed", "failed", "infra_error", "not_run", "unscored"]
+AgentKey = tuple[str, bool, str]
+CaseKey = tuple[str, bool, str, str]
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -26,6 +28,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     trial: TrialRecord
     earlier_tries: Sequence[TrialRecord]
     run: Run
+    rescored: bool
 
     @property
     def scored(self) -> bool:
@@ -62,19 +65,21 @@ def status_of(trial: TrialRecord) -> Status:
     return "unscored" if judged and trial.reward is None else trial.outcome
 
 
-def case_key(trial: TrialRecord) -> tuple[str, bool, str, str]:
+def case_key(trial: TrialRecord) -> CaseKey:
     return trial.benchmark, trial.starter, trial.case_id, trial.case_hash
 
 
 def gather(runs: Sequence[Run]) -> Results:
-    # A rescored trial is the same solve under other tests, so each rescoring stands as an agent of its own.
-    def agent_key(run: Run, trial: TrialRecord) -> tuple[str, str]:
-        return trial.config_hash, run.plan.run_id if trial.rescored_from else ""
+    # A rescored run holds the same solves under other tests, so its agents stand apart from the original's.
+    rescored = {id(run) for run in runs if _is_rescored(run)}
+
+    def agent_key(run: Run, trial: TrialRecord) -> AgentKey:
+        return (trial.config_hash, True, run.plan.run_id) if id(run) in rescored else (trial.config_hash, False, "")
 
     unique: dict[Hashable, tuple[Run, TrialRecord]] = {}
     for run in runs:
         for trial in run.trials:
-            unique.setdefault((run.plan.run_id, _attempt(trial), trial.started_at, trial.rescored_from), (run, trial))
+            unique.setdefault((run.plan.run_id, _attempt(trial), trial.started_at), (run, trial))
     agents = _agent_names({agent_key(run, trial): trial for run, trial in unique.values()})
     cases = _case_names(dict.fromkeys(case_key(trial) for _, trial in unique.values()))
     earlier = {id(run): grouped(run.earlier_tries, _attempt) for run in runs}
@@ -86,6 +91,7 @@ def gather(runs: Sequence[Run]) -> Results:
             trial=trial,
             earlier_tries=earlier[id(run)].get(_attempt(trial), ()),
             run=run,
+            rescored=id(run) in rescored,
         )
         for run, trial in unique.values()
     ]
@@ -94,24 +100,29 @@ def gather(runs: Sequence[Run]) -> Results:
     return Results(entries=entries, counted=counted, notes=_notes(entries, counted, repeated))
 
 
+def _is_rescored(run: Run) -> bool:
+    """A trial that could not be judged again is carried over unmarked."""
+    return any(trial.rescored_from for trial in (*run.trials, *(cell.blank for cell in run.plan.cells)))
+
+
 def _attempt(trial: TrialRecord) -> Hashable:
     return trial.config_hash, case_key(trial), trial.attempt
 
 
-def _agent_names(agents: dict[tuple[str, str], TrialRecord]) -> dict[tuple[str, str], str]:
+def _agent_names(agents: dict[AgentKey, TrialRecord]) -> dict[AgentKey, str]:
     names = {}
     for label, keys in grouped(agents, lambda key: agents[key].label).items():
-        configs = Counter(config for config, _ in keys)
-        rescorings = Counter(config for config, rescoring in keys if rescoring)
-        for config, rescoring in keys:
+        configs = Counter(config for config, _, _ in keys)
+        rescorings = Counter(config for config, rescored, _ in keys if rescored)
+        for config, rescored, run_id in keys:
             name = f"{label}@{config[:6]}" if len(configs) > 1 else label
-            if rescoring and configs[config] > 1:
-                name += f" (rescored {rescoring})" if rescorings[config] > 1 else " (rescored)"
-            names[config, rescoring] = name
+            if rescored and configs[config] > 1:
+                name += f" (rescored {run_id})" if rescorings[config] > 1 else " (rescored)"
+            names[config, rescored, run_id] = name
     return _distinct(names)
 
 
-def _case_names(keys: Iterable[tuple[str, bool, str, str]]) -> dict[tuple[str, bool, str, str], str]:
+def _case_names(keys: Iterable[CaseKey]) -> dict[CaseKey, str]:
     by_id = grouped(keys, lambda key: key[2])
     return _distinct({key: f"{id}@{key[3][:6]}" if len(same) > 1 else id for id, same in by_id.items() for key in same})
 

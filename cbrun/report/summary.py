@@ -83,8 +83,8 @@ def overview(results: Results) -> dict[str, Any]:
     endings = Counter(entry.trial.terminal_status for entry in entries)
     rewards = [entry.trial.reward or 0 for entry in entries if entry.scored]
     # Beside its original, a rescored trial would be paid for twice.
-    solves = {entry.trial.config_hash for entry in entries if not entry.trial.rescored_from}
-    paid = [entry for entry in entries if not (entry.trial.rescored_from and entry.trial.config_hash in solves)]
+    solves = {entry.trial.config_hash for entry in entries if not entry.rescored}
+    paid = [entry for entry in entries if not (entry.rescored and entry.trial.config_hash in solves)]
     return {
         "total": len(entries),
         **{status: statuses[status] for status in ("passed", "failed", "infra_error", "not_run", "unscored")},
@@ -176,7 +176,7 @@ def rate(entries: Sequence[Entry], passes: Callable[[Entry], bool]) -> Rate:
 
 
 def spend(entries: Sequence[Entry]) -> Spend:
-    usages = [one.token_usage for entry in entries for one in (entry.trial, *entry.earlier_tries) if _could_spend(one)]
+    usages = [one.token_usage for entry in entries for one in _solves(entry) if _could_spend(one)]
     # A try that was killed left no record, but it was paid for.
     gaps = any(entry.trial.tries - 1 > len(entry.earlier_tries) for entry in entries)
     gaps = gaps or any(usage.partial for usage in usages)
@@ -189,6 +189,16 @@ def spend(entries: Sequence[Entry]) -> Spend:
         tokens_lower_bound=gaps or any(None in (usage.input_tokens, usage.output_tokens) for usage in usages),
         cost_lower_bound=gaps or any(usage.cost_usd is None for usage in usages),
     )
+
+
+def _solves(entry: Entry) -> list[TrialRecord]:
+    """A try that only judged again carries the time and the usage of the solve that it took over."""
+    solves = [entry.trial]
+    for one in reversed(entry.earlier_tries):
+        later = solves[-1]
+        if not one.solve_seconds or (one.solve_seconds, one.token_usage) != (later.solve_seconds, later.token_usage):
+            solves.append(one)
+    return solves
 
 
 def _could_spend(trial: TrialRecord) -> bool:

@@ -180,6 +180,8 @@ def figures(board: Sequence[Standing]) -> dict[str, list[str]]:
 
     ks = sorted({k for row in board for k in row.pass_at_k} - {1})
     shown: dict[str, Callable[[Standing], object]] = {
+        "model": lambda row: row.model or "-",
+        "CLI version": lambda row: row.cli_version or "-",
         "planned": lambda row: row.planned,
         "passed": lambda row: row.passed,
         "failed": lambda row: row.failed,
@@ -242,12 +244,17 @@ def _leaders(board: Sequence[Standing]) -> Table:
 
 
 def _reasons(results: Results) -> list[str]:
-    """One line for each trial, but one for all of an agent's that have no verdict for the same reason."""
+    """A case's attempts with one reason share a line, and so do all of an agent's that have no verdict."""
     lines = []
     wanted = (entry for entry in results.entries if not is_pass(entry) or entry.trial.needs_review)
-    for same in grouped(wanted, lambda entry: (entry.agent, entry.trial.reason, entry.scored and id(entry))).values():
-        first = same[0]
-        attempt = f", attempt {first.trial.attempt}" if first.trial.attempt > 1 else ""
-        which = f"{first.case}{attempt}" if len(same) == 1 else count(len(same), "trial")
-        lines.append(f"{which}, {first.agent}: {first.trial.reason}")
+    for same in grouped(wanted, lambda entry: (entry.agent, entry.trial.reason, entry.scored and entry.case)).values():
+        first, attempts = same[0], [str(entry.trial.attempt) for entry in same]
+        if any(entry.case != first.case for entry in same):
+            which = f"{count(len(same), 'trial')}, {first.agent}"
+        elif attempts == ["1"]:
+            which = f"{first.case}, {first.agent}"
+        else:
+            numbers = count(len(same), "attempt") if same[1:] else f"attempt {attempts[0]}"
+            which = f"{first.case}, {first.agent}, {numbers}"
+        lines.append(f"{which}: {first.trial.reason}")
     return lines

@@ -117,8 +117,7 @@ function replay(trial) {
 function details(trial) {
   const part = (title, ...content) => [html("h3", {}, title), content];
   const block = (kind, heading, text) => html("div", { class: `block ${kind}` }, heading && html("div", { class: "quiet small" }, heading), html("pre", {}, text));
-  const link = (name, text = name) => html("a", { href: trial.href + name.split("/").map(encodeURIComponent).join("/") }, text);
-  const step = trial.step ?? "";
+  const link = (name, text = name) => html("a", { href: trial.href + encodeURIComponent(name) }, text);
   const list = (lines) => html("ul", {}, lines.map((line) => html("li", {}, line)));
   const [input, cached, output] = (trial.tokens ?? []).map((number) => number?.toLocaleString("en"));
   const facts = {
@@ -137,14 +136,14 @@ function details(trial) {
       trial.failedTests.map(([id, status, message], index) =>
         html("details", { class: `block ${status}`, ...(index ? {} : { open: "" }) }, html("summary", {}, `${id} · ${status}`), html("pre", {}, message))),
       untold && quiet(`${untold} more are in `, link("final_report.json"), ".")),
-    trial.judgeLog && part("The judge's log", block("", "", trial.judgeLog), quiet("In full: ", link(`${step}judge.log`))),
+    trial.cause && part(trial.causeName, block("", "", trial.cause), quiet("In full: ", link(trial.causeName))),
     trial.href && (trial.links?.includes("scripts") ?? true) && part("Judge it again", replay(trial)),
     (trial.events || trial.log) && part(trial.events ? "Transcript" : "The agent's log",
       trial.events?.map(([kind, tool, text]) => block(kind, [EVENT[kind], tool].filter(Boolean).join(" · "), text)) ?? block("", "", trial.log),
-      quiet("In full: ", link(`${step}agent.log`))),
+      quiet("In full: ", link("agent.log"))),
     trial.files && part("Files",
       block("", "", trial.files.map(([name, size]) => `${size.toLocaleString("en").padStart(11)}  ${name}`).join("\n") || "The workspace is empty."),
-      trial.filesCut && quiet("There are more in ", link(`${step}workspace.tar.gz`), ".")),
+      trial.filesCut && quiet("There are more in ", link("workspace.tar.gz"), ".")),
     trial.href && (!trial.links || trial.remarksCut) && part("Not on this page",
       quiet("The page's room for excerpts went to the trials before this one. See ", link("trial.json"), ", ", link("final_report.json"), " and ", link("agent.log"), ".")),
   ];

@@ -20,7 +20,10 @@ HOSTILE = "=cmd|' /C calc'!A0 <b>x</b> [a](b) \x1b[2J\x9b\u202e"
 
 @pytest.mark.parametrize("format", ["table", "md", "csv", "json", "html"])
 def test_no_format_lets_a_control_code_through(cbrun, format):
-    write_run(cbrun.out, [trial(HOSTILE, HOSTILE, "0", reason=HOSTILE), trial("ok", HOSTILE, "E")])
+    write_run(
+        cbrun.out,
+        [trial(HOSTILE, HOSTILE, "0", reason=HOSTILE, model=HOSTILE, cli_version=HOSTILE), trial("ok", HOSTILE, "E")],
+    )
     text = cbrun("report", cbrun.out, "--format", format).stdout
     assert "/C calc" in text
     assert not CONTROL.search(text)
@@ -108,6 +111,15 @@ def test_pairing_finds_a_gap_that_the_two_intervals_hide(cbrun):
     assert found["a_rate"]["high"] > found["b_rate"]["low"]
     assert (found["distinguishable"], found["difference"]["mean"], len(found["flipped"])) == (True, 0.2, 10)
     assert found["verdict"].startswith("after:a passes more than before:a")
+
+
+def test_agents_that_cannot_be_paired_are_named_and_the_rest_compared(cbrun):
+    write_run(cbrun.folder / "x", grid(a="1", broken="1", lonely="1"))
+    write_run(cbrun.folder / "y", grid(a="0", broken="E"))
+    done = cbrun("compare", "x", "y")
+    assert "y:a" in done.stdout
+    assert "Only one side has lonely" in done.stderr
+    assert "x:broken and y:broken have no case" in done.stderr
 
 
 def test_comparison_says_what_it_left_out(cbrun):

@@ -80,6 +80,12 @@ def test_cost_includes_earlier_tries_and_is_shared_among_solved_cases():
     assert (agent["retried_tries"], agent["cost_per_solved_case_usd"], agent["cost_per_trial_usd"]) == (1, 15, 5)
 
 
+def test_a_solve_that_was_judged_twice_is_paid_for_once():
+    earlier = [trial(result="E", cost=2.0, solve_seconds=9.1), trial(result="E", cost=2.0, solve_seconds=9.2, tries=2)]
+    usage = aggregate([trial(cost=2.0, solve_seconds=9.2, tries=3)], earlier)["token_usage"]
+    assert (usage["cost_usd"], usage["cost_lower_bound"]) == (4, False)
+
+
 @pytest.mark.parametrize(
     ("other", "lower_bound"),
     [
@@ -129,10 +135,10 @@ def test_a_copy_of_a_run_is_counted_once(tmp_path):
 
 
 def test_a_rescored_run_stands_beside_its_original_and_is_paid_for_once(tmp_path):
-    original = write_run(tmp_path / "r", [trial(result="0", cost=3.0)])
-    rescored = write_run(tmp_path / "again", [trial(cost=3.0, rescored_from="r")])
+    original = write_run(tmp_path / "r", [trial(result="0", cost=3.0), trial("live")])
+    rescored = write_run(tmp_path / "again", [trial(cost=3.0, rescored_from="r"), trial("live")])
     found = combined(original, rescored)
-    assert passes(found) == {"mine": (0, 1), "mine (rescored)": (1, 1)}
+    assert passes(found) == {"mine": (1, 2), "mine (rescored)": (2, 2)}
     assert found["token_usage"]["cost_usd"] == combined(rescored)["token_usage"]["cost_usd"] == 3
 
 

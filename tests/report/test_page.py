@@ -176,4 +176,4 @@ def test_damaged_files_cost_only_their_own_excerpts(tmp_path):
     contents = {"final_report.json": "{", "workspace.tar.gz": cut, "agent.log": "not an event", "judge.log": b"\xffwhy"}
     run = write_run(tmp_path / "r", [trial(result="0", transcript="codex")], lambda record: contents)
     (found,) = excerpts.excerpts(gather([run]).entries)
-    assert (found["log"], found["judgeLog"], found["filesCut"]) == ("not an event", "\ufffdwhy", True)
+    assert (found["log"], found["cause"], found["filesCut"]) == ("not an event", "\ufffdwhy", True)
