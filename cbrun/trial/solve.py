@@ -251,6 +251,8 @@ class Workbench:
     def _save_workspace(self, *, trim: bool) -> None:
         folder, limit_mb = self.stage.saved_folder, self.trial.rules.max_workspace_mb
         over = f"The workspace was over the limit of {limit_mb} MB (--max-workspace-mb)"
+        # A patch is taken afterwards, and would delete whatever had been trimmed.
+        trim = trim and all(step.submission.kind != "patch" for step in self.trial.case.steps)
         with suppress(ContainerLost):
             if trim and folder and (dropped := self.box.ask("trim", limit_mb, path=folder)[1].strip()):
                 names = one_line(dropped.decode(errors="replace").replace("dropped ", "").replace("\n", ", "))
