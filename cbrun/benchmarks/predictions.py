@@ -1,5 +1,7 @@
 """Anyone's predictions, for `cbrun-judge --predictions`."""
 
+import tarfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +63,18 @@ def read_predictions(path: Path) -> list[Prediction]:
 
 def _from_folder(folder: Path) -> list[tuple[int, str, Prediction]]:
     return [
-        (1, str(path), Prediction(case_id=path.parent.name, model=folder.resolve().name, content=path.read_bytes()))
+        (1, str(path), Prediction(case_id=path.parent.name, model=folder.resolve().name, content=_archive(path)))
         for path in sorted(folder.glob("*/submission.tar.gz"))
     ]
+
+
+def _archive(path: Path) -> bytes:
+    try:
+        with tarfile.open(path, "r:gz") as archive:
+            archive.getmembers()
+        return path.read_bytes()
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be read as a gzipped tar file: {error}.") from None
 
 
 def _from_file(path: Path) -> list[tuple[int, str, Prediction]]:
@@ -94,7 +105,7 @@ def _content(record: _Record, case_id: str, path: Path, where: str) -> bytes:
         archive = path.parent / "run" / case_id / "submission.tar.gz"
         if not archive.is_file():
             raise InputError(f"{where}: test_result.submission_path: there is no {archive}.")
-        return archive.read_bytes()
+        return _archive(archive)
     texts = (record.model_patch, record.patch, record.model_answer, result.git_patch, result.model_answer)
     try:
         return next((str(text) for text in texts if text is not None), "").encode(errors="surrogateescape")

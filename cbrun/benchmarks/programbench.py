@@ -56,12 +56,12 @@ def _folders(location: str) -> dict[str, Path]:
     root = Path(location)
     if (root / "task.yaml").is_file():
         return {root.resolve().name: root.resolve()}
-    # A folder called programbench is as likely to hold earlier results as tasks.
     if found := sorted(root.glob("*/task.yaml")):
         return {path.parent.name: path.parent for path in found}
     if location.lower() not in PACKAGED:
         raise InputError(
-            f"{location} holds no task.yaml, nor do the folders in it. For the official tasks: --dataset programbench"
+            f"{location} holds no task.yaml, nor do the folders in it. "
+            "For the official tasks: --dataset programbench/ProgramBench-Tests"
         )
     found = sorted(TASKS_DIR.glob("*/task.yaml"))
     return {path.parent.name: path.parent for path in found if not path.parent.name.startswith("testorg__")}

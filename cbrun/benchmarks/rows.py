@@ -73,7 +73,7 @@ def records(path: Path) -> Iterator[tuple[str, Any]]:
         # Only "\n" ends a line: a JSON string may hold U+2028 as it is. Files joined by `cat` keep their marks.
         for number, line in enumerate(text.split("\n"), 1):
             if line := line.removeprefix("\ufeff").strip():
-                yield f"{path}: line {number}", files.parse_json(line, f"{path}: line {number}")
+                yield _line(line, f"{path}: line {number}")
         return
     if not (start := re.search(r"\S", text)):
         return
@@ -84,6 +84,13 @@ def records(path: Path) -> Iterator[tuple[str, Any]]:
         yield from ((f'{path}: row "{key}"', {"instance_id": key, **row}) for key, row in data.items())
     else:
         yield f"{path}: line {len(text[: start.end()].splitlines())}", data
+
+
+def _line(text: str, where: str) -> tuple[str, Any]:
+    try:
+        return where, files.parse_json(text, where)
+    except InputError as error:
+        raise InputError(str(error).replace("(line 1, column", "(column")) from None
 
 
 def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
@@ -103,6 +110,7 @@ def data_files(location: str, split: str, config: str = "default") -> list[Path]
     """The files of one split. A file is its own split."""
     if Path(location).is_file():
         return [Path(location)]
+    check_id(split, "--split")
     patterns = _patterns(dataset_folder(location, ["README.md"]) / "README.md", location, split, config)
     folder = dataset_folder(location, patterns)
     found = sorted({path for pattern in patterns for path in folder.glob(pattern) if path.suffix.lower() in SUFFIXES})
@@ -125,6 +133,8 @@ def _patterns(card: Path, location: str, split: str, config: str) -> list[str]:
         configs = {}
     if not configs:
         return [f"data/{split}-*", f"{split}.*"]
+    if config == "default" and len(configs) == 1:
+        (config,) = configs
     if config not in configs:
         raise InputError(f'{location} has no configuration "{config}". {suggest(config, configs)}')
     if (paths := configs[config].get(split)) is None:

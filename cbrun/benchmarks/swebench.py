@@ -24,6 +24,7 @@ WORKDIR = "/testbed"
 ACTIVATE = "/environment/activate.sh"
 ASSETS = "/cbrun/assets"
 START, END = ">>>>> Start Test Output", ">>>>> End Test Output"
+MAX_LOG_BYTES = 512 << 20
 TESTS_RAN = re.compile(r"Executed [1-9]\d* of|\b[1-9]\d* (passing|specs?,)")
 """The summaries of Karma, Mocha and Jasmine, whose parsers find nothing when all is well."""
 
@@ -151,9 +152,13 @@ def _parser(repo: str, name: str | None) -> Callable[[str, Any], dict[str, str]]
 
 
 def read(expected: common.Expected, repo: str, instance_id: str, parser: str | None, evidence: Evidence) -> FinalReport:
-    shutil.copyfile(evidence.output, evidence.folder / "test_output.txt")
-    # Text mode turns a lone CR into a line end, as it does for the official harness.
+    if evidence.output.stat().st_size > MAX_LOG_BYTES:
+        shutil.copyfile(evidence.output, evidence.folder / "test_output.txt")
+        message = f"The tests printed over {MAX_LOG_BYTES >> 20} MB, which is too much to parse."
+        return common.verdict(expected, evidence, None, [Finding(kind="log_size", message=message)])
+    # Text mode turns a lone CR into a line end, as it does for the official harness, which can read only UTF-8.
     log = evidence.output.read_text(encoding="utf-8", errors="replace")
+    (evidence.folder / "test_output.txt").write_text(log, encoding="utf-8")
     tests, ended, rest = log.partition(START)[2].partition(END)
     parse = _parser(repo, parser)
     assert parse

@@ -63,11 +63,7 @@ def test_a_bad_task_is_named(task, name, content, message):
 
 def test_the_scripts_pass_shellcheck(task):
     step = cases(task, enforce_reference_diffs=True)[0].steps[0]
-    for command in (
-        *step.before,
-        *(check.command for check in step.checks),
-        *step.submission.hooks,
-        step.submission.collect,
-    ):
+    collecting = (*step.submission.hooks, step.submission.collect)
+    for command in (*step.before, *(check.command for check in step.checks), *collecting):
         done = subprocess.run(["shellcheck", "-"], input=command.script, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout

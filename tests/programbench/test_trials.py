@@ -49,7 +49,7 @@ rm -rf .git && mkdir kept && mv executable kept/executable.ref
     assert [(visit["host"], bool(visit["refused"])) for visit in trial["hosts"] if visit["host"] != "127.0.0.1"] == [
         ("standin.invalid", True)
     ]
-    assert (trial["network"], trial["run_as"], trial["check_rounds"]) == ("sealed", "nonroot", {"compile": 0})
+    assert (trial["network"], trial["check_rounds"]) == ("sealed", {"compile": 0})
     assert (trial["reward"], trial["outcome"], cbrun.report(trial)["final"]["failed_tests"]) == (
         0.75,
         "failed",

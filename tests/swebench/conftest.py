@@ -143,6 +143,7 @@ def django(shared, lasting_folder):
 WORKDIR /testbed
 ENV PYTHONPATH=/testbed
 RUN tar -xf /django.tar.gz --strip-components=1 --no-same-owner && echo __pycache__ >.gitignore \\
- && git init -q && git add -A && git commit -qm base"""
+ && git init -q && git config gc.autoDetach false && git add -A && git commit -qm base \\
+ && git commit -q --allow-empty -m setup"""
     tag = standin("django", steps, Bundle.copy(sdist, "django.tar.gz"))
     return row | {"base_commit": docker("run", "--rm", "--network=none", tag, "git", "rev-parse", "HEAD").strip()}, tag

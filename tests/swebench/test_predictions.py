@@ -122,3 +122,8 @@ def test_other_peoples_forms_are_read(tmp_path):
 def test_a_bad_prediction_is_named(tmp_path, record, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, {"instance_id": "a", "model_patch": "x"}, record)
+
+
+def test_a_damaged_archive_is_refused_before_any_grading(tmp_path):
+    with pytest.raises(InputError, match="gzipped tar"):
+        read_predictions(write_files(tmp_path, {"a/submission.tar.gz": ARCHIVE[:30]}))

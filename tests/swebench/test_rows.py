@@ -105,7 +105,7 @@ def test_a_hub_name_downloads_only_its_split(tmp_path):
     [
         (LINES + '\n{"instance_id": "c"}', 'line 4: .*missing required field "text"'),
         (LINES + '{"instance_id": "c", "text": [1]}', 'line 3: text: Expected "str"'),
-        ('{"instance_id": "c", "te\n' + LINES, "line 1: not valid JSON"),
+        ('{"instance_id": "c", "te\n' + LINES, r"line 1: not valid JSON: .*\(column"),
         (LINES + "[]", 'line 3: Expected "object"'),
         (LINES + '{"instance_id": "A-1", "text": ""}', "line 3: instance_id: .* also the id of .*line 1"),
         ('{"instance_id": "../up", "text": ""}', "line 1: instance_id: '../up' is no usable id"),

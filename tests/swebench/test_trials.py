@@ -187,3 +187,11 @@ def test_pro_hides_the_fixing_commit_and_grades_with_it(cbrun, dataset, pro_row,
         status=1,
     )
     assert (trials["oracle"]["outcome"], trials["oracle"]["reward"]) == ("infra_error", None)
+
+
+def test_a_workspace_over_the_limit_still_gives_the_whole_patch(cbrun, dataset, row, calc_commits):
+    specs = agents(cbrun.folder, mine=f"{SOLVE}; seq 20000 >table.txt; head -c 5M /dev/zero >build/big.o")
+    location = dataset(row | {"base_commit": calc_commits[0]})
+    trial = run(cbrun, "swebench", location, "--max-workspace-mb", 1, *specs)["mine"]
+    assert trial["reward"] == 1
+    assert "\n+20000\n" in cbrun.text(trial, "patch.diff")

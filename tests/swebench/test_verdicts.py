@@ -72,6 +72,13 @@ def test_passing_lines_alone_do_not_resolve(grade, row, how, reason):
     assert reason in report.reason
 
 
+def test_a_log_past_the_limit_is_kept_for_review(grade, row, tmp_path, monkeypatch):
+    monkeypatch.setattr("cbrun.benchmarks.swebench.MAX_LOG_BYTES", 10)
+    report = grade(row, GOOD)
+    assert (report.reward, report.needs_review) == (0, True)
+    assert GOOD in (tmp_path / "test_output.txt").read_text()
+
+
 def test_a_failed_command_without_a_failed_test_needs_review(grade, row):
     assert grade(row, GOOD, status=1).needs_review
     assert not grade(row, GOOD + "FAILED tests/test_calc.py::test_unlisted\n", status=1).needs_review
