@@ -40,6 +40,8 @@ def main(args: Namespace) -> int:
         advice = "Choose another id" if case.exists() else "Choose another --cases-root"
         raise InputError(f"{error.filename}: cannot be created: {error.strerror}. {advice}.") from None
     print(case)
+    if not args.cases_root and not os.environ.get("CBRUN_CASES_ROOT"):
+        log.info("In this folder, cbrun takes its cases from %s instead of the starters.", root)
     check = words(["cbrun", "check", "--cases-root", str(root), "--case", args.id])
     log.info("Make it yours (see docs/writing-cases.md), and prove it after each change:\n  %s", check)
     return 0

@@ -24,7 +24,9 @@ from cbrun.images.build import BuildError
 from cbrun.records import FinalReport, TrialRecord
 from cbrun.runs import completeness
 from cbrun.runs.audit import Audit, audit
+from cbrun.runs.needs import Need
 from cbrun.text import count
+from cbrun.trial import logs
 from cbrun.trial.job import Job, Rules, Trial
 from cbrun.trial.session import Session
 from cbrun.trial.standalone import judge_workspace, solve_reference
@@ -142,10 +144,16 @@ class _Check:
 
     def suite(self, step: Step, controls: list[Control]) -> Iterator[Result]:
         """The checks that run one hidden suite."""
-        sound = False
+        # Without the option, one file that cannot be imported would hide the needless tests of all the others.
+        lenient = _as_reference(step, PYTEST_ADDOPTS="--continue-on-collection-errors")
+        empty, sound = self.judge(lenient, self.empty, "empty"), False
         if step.reference:
             solution = solve_reference(self.case, step, self.out / step.name / "solve", self.rules)
             self.solutions[step.name] = solution
+            *earlier, last = ["", *filter(None, logs.tail(solution.with_name("agent.log"), 2000).splitlines())]
+            if last.startswith("build_command exited"):
+                said = " ".join(earlier[-3:])
+                yield Result("build", "defect", f"{last} It said: {said} The agent is told to run it, so mend it.")
             runs = [self.judge(_as_reference(step), solution, f"reference-{n + 1}") for n in range(RUNS)]
             results = list(_reference([run.result() for run in runs], self.case))
             sound = all(result.status != "defect" for result in results)
@@ -155,12 +163,15 @@ class _Check:
             yield Result("denylist", "skipped", "there is no reference to scan")
         if not sound:
             step = replace(step, grading=replace(step.grading, calibrated=False))
-        empty = self.judge(step, self.empty, "empty")
+        if empty.result().reward:
+            empty = self.judge(step, self.empty, "empty-strictly")
         judged = [self.judge(step, control.app or self.empty, f"control-{control.name}") for control in controls]
         yield from _empty(empty.result())
         yield from (_control(control, run.result()) for control, run in zip(controls, judged, strict=True))
 
-    def completeness(self, folder: CaseFolder, wanted: dict[str, list], audited: Audit) -> Iterator[Result]:
+    def completeness(
+        self, folder: CaseFolder, wanted: dict[str, list[tuple[Path, Need]]], audited: Audit
+    ) -> Iterator[Result]:
         told, gaps = "", {}
         for milestone in (*folder.steps, folder.final):
             own = "\n".join([files.read_text(milestone.prd), files.read_text(milestone.contract)])
@@ -183,9 +194,9 @@ class _Check:
             yield Result("completeness", "ok", "the specification mentions all that the tests were seen to need")
 
 
-def _as_reference(step: Step) -> Step:
+def _as_reference(step: Step, **env: str) -> Step:
     """Judged on its own, as when the tests that must run are learnt from it."""
-    commands = tuple(replace(c, env={**c.env, "CBRUN_CALIBRATING": "1"}) for c in step.grading.commands)
+    commands = tuple(replace(c, env={**c.env, **env, "CBRUN_CALIBRATING": "1"}) for c in step.grading.commands)
     return replace(step, grading=replace(step.grading, calibrated=False, commands=commands))
 
 
@@ -254,7 +265,10 @@ def _image(audited: Audit) -> Iterator[Result]:
         if found:
             fix = "Keep that out of the base image and install_command."
             yield Result("image", "defect", f"the agent can {what}: {_names(found)}. {fix}")
-    if not audited.leaks and not audited.installed:
+    if audited.doubts:
+        fix = "If that gives the tests or the product away, keep it out of the image."
+        yield Result("image", "inferred defect", f"{_names(audited.doubts)}. {fix}")
+    elif not audited.leaks and not audited.installed:
         yield Result("image", "ok", "neither hidden tests nor the product were found in it")
 
 
@@ -275,5 +289,5 @@ def _reward(report: FinalReport) -> str:
 
 
 def _names(names: Iterable[str], shown: int = 20) -> str:
-    listed = list(names)
+    listed = list(dict.fromkeys(names))
     return ", ".join(listed[:shown]) + (f" and {len(listed) - shown} more" if len(listed) > shown else "")

@@ -20,6 +20,12 @@ def is_source(path: str) -> bool:
     return bool(SOURCE.fullmatch(path)) and not FOREIGN & {*path.split("/")}
 
 
+def is_test_code(path: str, milestone: Milestone) -> bool:
+    """Source files in a data folder are input to the product, not tests of it."""
+    data = re.search(r"(^|/)(fixtures?|(test_?)?data|samples)/", path)
+    return path in milestone.test_files.values() or (is_source(path) and not data)
+
+
 def sources(bundle: Bundle, top: str) -> dict[str, bytes]:
     """A bundle's own source files, by their path below `top`."""
     return {
@@ -47,8 +53,7 @@ def suite_needs(case: CaseFolder, milestone: Milestone) -> list[tuple[Path, Need
     if milestone.workdir != ".":
         found.append((milestone.manifest_path, Need("file", milestone.workdir, line)))
     for name, content in sources(hidden, "tests/final").items():
-        # Source files in a data folder are input to the product, not tests of it.
-        if name in milestone.test_files.values() or not re.search(r"(^|/)(fixtures?|(test_?)?data|samples)/", name):
+        if is_test_code(name, milestone):
             text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
             found += [(milestone.folder / name, need) for need in needs.of_file(name, text)]
     return [(path, n) for path, n in found if n.root not in modules and PurePosixPath(n.text).name not in headers]

@@ -42,9 +42,10 @@ def test_a_failing_reference_and_wrong_controls_are_defects(cbrun):
         "controls/wrong/expect.json": {"must_fail_tests": ["test_negative", "test_small", "test_typo"]},
         "controls/crash/expect.json": {"must_fail_tests": ["F01_add.py"]},
     }
-    make_case(cbrun.cases, reference={"calc.py": WRONG}, files=controls)
+    make_case(cbrun.cases, reference={"calc.py": WRONG}, files=controls, runner={"build_command": "ls absent"})
     out = check(cbrun, "--all", "--proven-only", status=1)
     said(out, "defect", "reference", "0, 0, 0.*test_negative.*Mend the reference")
+    said(out, "defect", "build", "status 2.*cannot access 'absent'")
     said(out, "defect", "control", "right scores 1, not 0.*controls/right/expect.json")
     said(out, "defect", "control", r"did not fail: test_small \(passed\), test_typo \(no such test ran\)")
     said(out, "defect", "control", r"did not fail: F01_add.py \(error\)")
@@ -67,13 +68,22 @@ def test_tests_that_an_empty_workspace_passes_are_named_even_without_a_reference
     said(out, "skipped", "reference", "there is none")
 
 
+def test_tests_that_skip_on_an_empty_workspace_do_not_make_it_pass(cbrun):
+    tests = "import pytest\ndef test_nothing():\n    pass\ndef test_add():\n    pytest.importorskip('calc')\n"
+    make_case(cbrun.cases, tests={"tests/F01.py": tests})
+    said(check(cbrun, "--all", "--proven-only", status=0), "weak test", "empty", "scores 0, but")
+
+
 def test_what_cannot_spoil_a_verdict_or_is_only_inferred_does_not_stop_a_suite(cbrun):
-    tests = "def test_nothing():\n    pass\ndef test_add():\n    from calc import _carry, add\n    import pluggy\n"
-    make_case(cbrun.cases, tests={"tests/F01.py": tests}, reference={"calc.py": f"{ADD}_carry = 0\n"})
+    tests = {
+        "tests/F01.py": "import pluggy\ndef test_nothing():\n    pass\n",
+        "tests/F02.py": f"{ADD_TESTS}from calc import _carry\n",
+    }
+    make_case(cbrun.cases, tests=tests, reference={"calc.py": f"{ADD}_carry = 0\n"})
     write_files(cbrun.folder, {"suite.yaml": "cases_root: cases\ncases: [case800]\nagents: [{backend: nop}]\n"})
     out = check(cbrun, status=1)
     said(out, "weak test", "empty", r"pass on it: tests/F01.py::test_nothing\.")
-    said(out, "inferred defect", "completeness", 'F01.py:4: the tests need the name "_carry".*Declare it')
+    said(out, "inferred defect", "completeness", 'F02.py:10: the tests need the name "_carry".*Declare it')
     assert "pluggy" not in out
     assert cbrun("check", "--suite", "suite.yaml", "--proven-only").stdout == out
 
@@ -84,11 +94,13 @@ def test_hidden_tests_and_the_product_are_found_in_the_image(cbrun, tmp_path):
     lock = {"schema_version": 2, "base_image": python, "runner": {}}
     make_case(
         cbrun.cases,
-        install=f"cp /env-assets/notes /opt && echo {shlex.quote(WRONG)} > /usr/lib/python3/dist-packages/calc.py",
-        files={"source/env/notes": ADD_TESTS, "source/recipe.lock.json": lock},
+        install=f"cp /env-assets/* /opt && echo {shlex.quote(WRONG)} > /usr/lib/python3/dist-packages/calc.py",
+        files={"source/env/notes": ADD_TESTS, "source/recipe.lock.json": lock}
+        | dict.fromkeys(["source/env/sums", "milestones/final/tests/expected.txt"], "3\n" * 40),
     )
     out = check(cbrun, status=1)
     said(out, "defect", "image", "/opt/notes is a copy of milestones/final/tests/F01_add.py.*install_command")
+    said(out, "inferred defect", "image", "/opt/sums is a copy of milestones/final/tests/expected.txt")
     said(out, "defect", "image", "calc is installed in /usr/lib/python3/dist-packages/calc.py")
 
 
@@ -150,9 +162,9 @@ def test_steps_share_a_workspace_and_each_sees_only_its_specification(cbrun):
     second = f"printf %s {shlex.quote(SUB)} >> calc.py"
     trial = cbrun.agent(f"{look}; if [ -e calc.py ]; then {second}; else {SOLVE}; fi", "--step-mode")
     assert (trial["reward"], [step["reward"] for step in trial["steps"]]) == (1, [1, 1, 1])
-    for number, step in enumerate(trial["steps"][:2], 1):
-        seen = cbrun.text(trial, f"{step['dir']}/agent.log")
-        assert set(re.findall(r"SPEC_\d|WHOLE_SPEC|JUDGE_WORDS|test_small", seen)) == {f"SPEC_{number}"}
+    seen = cbrun.text(trial, "agent.log").split("# Your task")[1:]
+    marks = [set(re.findall(r"SPEC_\d|WHOLE_SPEC|JUDGE_WORDS|test_small", part)) for part in seen]
+    assert marks == [{"SPEC_1"}, {"SPEC_2"}]
 
 
 def test_a_failed_step_ends_the_solving_and_the_gate_gives_the_reward(cbrun):
@@ -160,8 +172,29 @@ def test_a_failed_step_ends_the_solving_and_the_gate_gives_the_reward(cbrun):
     trial = cbrun.agent("touch calc.py", "--step-mode")
     assert [(step["name"], step["reward"]) for step in trial["steps"]] == [("step_1", 0), ("final", 0)]
     assert (trial["reward"], trial["passed_steps"], trial["failed_step"]) == (0, 0, 1)
-    assert cbrun.trial("--backend", "oracle", "--step-mode", "--out", cbrun.out)["reward"] is not None
-    assert {each["backend"]: each["reward"] for each in cbrun.trials()}["oracle"] == 1
+
+
+def test_oracle_builds_each_step_from_that_steps_sources(cbrun):
+    make_steps(cbrun.cases)
+    for code in cbrun.cases.glob("case800/milestones/*/code"):
+        (code / "calc.py").rename(code / "calc.in")
+    manifest = cbrun.cases / "case800/source/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"build_command": ""', '"build_command": "cp -n calc.in calc.py"'))
+    trial = cbrun.trial("--backend", "oracle", "--step-mode")
+    assert [step["reward"] for step in trial["steps"]] == [1, 1, 1]
+
+
+def test_another_benchmarks_task_is_checked_by_oracle_and_nop(cbrun):
+    task = {
+        "task.toml": 'version = "1.0"\n[environment]\ndocker_image = "debian:bookworm-slim"\n',
+        "instruction.md": "Do nothing.",
+        "solution/solve.sh": "#!/bin/sh\ntrue\n",
+        "tests/test.sh": "#!/bin/sh\necho 1 > /logs/verifier/reward.txt\n",
+    }
+    write_files(cbrun.folder / "tasks/lax", task)
+    out = cbrun("check", "--benchmark", "harbor", "--dataset", "tasks", status=1).stdout
+    said(out, "ok", "reference", "oracle scores 1")
+    said(out, "defect", "empty", "nop scores 1")
 
 
 def test_steps_must_add_up_to_the_whole(cbrun):

@@ -308,7 +308,7 @@ def test_rendered_scripts_pass_shellcheck(tmp_path):
             files={"source/denylist.json": {"install_ban": ["a", "@b/c"]}},
         )
     )
-    lists = dict.fromkeys(["sizes", "pythons", "modules", "packages", "programs"], ("1", "a"))
+    lists = dict.fromkeys(["sizes", "pythons", "modules", "distributions", "packages", "programs"], ("1", "a"))
     audit = render("codingbench/audit.sh.j2", tools="/tools", **lists)
     for script in (case.steps[0].reference.command.script, case.image.context.entries[0].read().decode(), audit):
         linted = subprocess.run(["shellcheck", "-"], input=script, capture_output=True, text=True)

@@ -205,7 +205,11 @@ def _milestone(case: Path, name: str, workdir: str, build_command: str) -> Miles
             where = f"{path}: {key}[{index}]"
             relative = _inner(entry, where)
             try:
-                file = find(case, f"{home}/{relative}", folder=None)
+                file = path.parent / relative
+                if file in on_disk:
+                    require_inside(case, file)
+                else:
+                    file = find(case, f"{home}/{relative}", folder=None)
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             if file and file.exists():
@@ -216,7 +220,7 @@ def _milestone(case: Path, name: str, workdir: str, build_command: str) -> Miles
                 found[entry.strip()] = relative
         return found
 
-    assets = _assets(case, home)
+    assets, on_disk = _assets(case, home), set(path.parent.glob("tests/**/*"))
     listed("support_files", manifest.support_files)
     return Milestone(
         name=name.lower(),
