@@ -49,8 +49,7 @@ def opencode(agent: Agent, environ: Mapping[str, str]) -> Wiring:
     options["headers"] = {name: f"{{file:~/.local/share/opencode/{variable}}}" for name, variable in headers.items()}
     # It refuses a model that is neither in its own list nor declared.
     declared: dict[str, Any] = {"temperature": True} if "temperature" in sampling else {}
-    # A variant is opencode's own reading of an effort. It ignores one that it lacks for the model, hence the options.
-    variant = {"model": f"{provider.name}/{model}", "variant": agent.reasoning_effort} if agent.reasoning_effort else {}
+    # It ignores a --variant that it lacks for the model, so the effort is given as an option too.
     if effort := agent.reasoning_effort:
         declared["options"] = {
             "anthropic": {"effort": effort},
@@ -67,7 +66,7 @@ def opencode(agent: Agent, environ: Mapping[str, str]) -> Wiring:
         "permission": {"webfetch": "deny", "websearch": "deny"},
         "enabled_providers": [provider.name],
         "provider": {provider.name: {**package, "options": options, "models": {model: declared}}},
-        "agent": {"build": sampling | variant},
+        "agent": {"build": sampling},
     }
     return _with(wiring, CBRUN_PROVIDER=provider.name, OPENCODE_CONFIG_CONTENT=json.dumps(config))
 

@@ -35,6 +35,8 @@ class Toolkit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version_env: str
     """The variable that pins its version."""
     extra_packages: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """Dependencies from PyPI that the agent never imports."""
 
 
 class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):

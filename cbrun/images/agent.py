@@ -54,7 +54,9 @@ def prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], *, force: b
     emulated = _refuse_emulation(base.platform, base.tag, allow_emulated)
     libc = _libc(base) if clis or own else "glibc"
     # A build cannot copy between images of two architectures everywhere, and a volume needs no build.
-    baked = [] if emulated or not case.layers else [cli for cli in clis if cli in own or _installs(cli, base, libc)]
+    # A PyPI agent is 700 MB of small files, too slow to copy for each case.
+    native = [cli for cli in clis if cli[0].registry == "npm"]
+    baked = [] if emulated or not case.layers else [cli for cli in native if cli in own or _installs(cli, base, libc)]
     mounts: list[str] = []
     for toolkit, version in set(own) - set(baked):
         image, folder = toolkit_image(toolkit, version, base.arch, libc), toolkit_dir(toolkit, version)

@@ -42,6 +42,7 @@ def toolkit_image(toolkit: Toolkit, version: str, arch: str, libc: str) -> Image
         "package": toolkit.package,
         "version": version,
         "extra_packages": toolkit.extra_packages,
+        "left_out": toolkit.left_out,
         "arch": arch,
         "libc": libc,
         "python": PYTHON_VERSION,

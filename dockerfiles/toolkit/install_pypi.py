@@ -49,7 +49,11 @@ with tempfile.TemporaryDirectory() as scratch:
 packages = [f"{request['package']}=={request['version']}"]
 packages += [extra.replace("{version}", request["version"]) for extra in request["extra_packages"]]
 target = [f"--target={site}", f"--python-version={request['python']}", f"--python-platform={machine}-manylinux_2_28"]
-subprocess.run(["uv", "pip", "install", "--quiet", "--no-cache", *target, *packages], check=True)
+excludes = Path(sys.argv[1]).with_name("left-out.txt")
+excludes.write_text("\n".join(request["left_out"]))
+subprocess.run(
+    ["uv", "pip", "install", "--quiet", "--no-cache", f"--excludes={excludes}", *target, *packages], check=True
+)
 for unused in ("include", "share/man", "share/doc", "conda-meta"):
     shutil.rmtree(prefix / unused, ignore_errors=True)
 if platform.machine() == machine:

@@ -1,7 +1,7 @@
 name: claude-code
 toolkit: {registry: npm, package: "@anthropic-ai/claude-code", command: claude, version_env: CBRUN_CLAUDE_VERSION}
 python_hook: cbrun.agent_hooks:claude_code
-default_model: anthropic/claude-sonnet-4-6
+default_model: anthropic/claude-sonnet-5-6
 reasoning_efforts: [low, medium, high, xhigh, max]
 model_prefix: strip
 run_as: nonroot

@@ -4,6 +4,7 @@ toolkit:
   package: mini-swe-agent
   command: mini-swe-agent-python
   version_env: CBRUN_MINI_SWE_AGENT_VERSION
+  left_out: [datasets, textual]
 python_hook: cbrun.agent_hooks:litellm
 default_model: openai/gpt-5.5
 reasoning_efforts: [none, minimal, low, medium, high, xhigh, max]

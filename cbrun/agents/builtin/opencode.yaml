@@ -38,8 +38,10 @@ setup_script: |
 command: |
   # shellcheck source=/dev/null
   source ~/.local/share/opencode/before-start.sh
-  opencode run --format json --auto --thinking --title cbrun
+  effort='{reasoning_effort}'
+  opencode run --format json --auto --thinking ${effort:+--variant "$effort"} --title cbrun
 resume_command: |
   # shellcheck source=/dev/null
   source ~/.local/share/opencode/before-start.sh
-  opencode run --format json --auto --thinking --continue
+  effort='{reasoning_effort}'
+  opencode run --format json --auto --thinking ${effort:+--variant "$effort"} --continue

@@ -5,6 +5,7 @@ toolkit:
   command: openhands-python
   version_env: CBRUN_OPENHANDS_VERSION
   extra_packages: ["openhands-tools=={version}"]
+  left_out: [browser-use, tom-swe]
 python_hook: cbrun.agent_hooks:litellm
 default_model: openai/gpt-5.5
 reasoning_efforts: [none, minimal, low, medium, high, xhigh, max]
