@@ -65,7 +65,8 @@ def long_form(results: Results, width: int | None = WIDTH) -> list[Block]:
     board = leaderboard(results)
     details = _by_agent("", [[name, *values] for name, values in figures(board).items()], board, width)
     blocks: list[Block] = ["Pass rate", _leaders(board), notes(results, board)]
-    blocks += ["Details", details, "Rewards", _matrix(results, board, width), legend(results)]
+    blocks += ["Details", [f"{row.label}: {identity(row)}" for row in board if identity(row)], details]
+    blocks += ["Rewards", _matrix(results, board, width), legend(results)]
     reasons = _reasons(results)
     return [*blocks, "Trials that did not pass, or need review", reasons] if reasons else blocks
 
@@ -148,6 +149,11 @@ def notes(results: Results, board: Sequence[Standing]) -> list[str]:
     return results.notes + lines
 
 
+def identity(row: Standing) -> str:
+    """A label need not name the model or the CLI's version, and a published figure must."""
+    return " · ".join(filter(None, [row.model, row.cli_version and f"{row.backend} {row.cli_version}"]))
+
+
 def caveats(row: Standing, *, brief: bool = False) -> str:
     """What stands beside a rate. `brief` is for where the rate with errors as 0 has a column of its own."""
     as_zero = "" if brief else f" (with errors as 0: {share_of(row.pass_rate_errors_as_zero)})"
@@ -180,8 +186,6 @@ def figures(board: Sequence[Standing]) -> dict[str, list[str]]:
 
     ks = sorted({k for row in board for k in row.pass_at_k} - {1})
     shown: dict[str, Callable[[Standing], object]] = {
-        "model": lambda row: row.model or "-",
-        "CLI version": lambda row: row.cli_version or "-",
         "planned": lambda row: row.planned,
         "passed": lambda row: row.passed,
         "failed": lambda row: row.failed,
