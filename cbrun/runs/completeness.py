@@ -106,7 +106,7 @@ def unspecified(
         if need.kind == "build file":
             # Where the specification gives the command, it asks for whatever the command reads.
             tools = "|".join(tool for tool, name in needs.BUILD_FILES.items() if name == need.text)
-            if re.search(rf"(?m)(`|^\s*(\$ )?|&& )({tools})\b", specification):
+            if re.search(rf"(?m)(`|^[ \t]*(\$ )?|&& )({tools})\b", specification):
                 continue
         if missing - seen and need.root not in provided and real(need):
             seen |= missing

@@ -196,7 +196,7 @@ class _Python:
             yield from (Need("file", match[1], line) for match in APP_PATH.finditer(node.value))
             # A string may be a program for another process, or only data.
             inner = [*_script_names(node.value)]
-            if re.search(r"(?m)^\s*(from \S+ )?import ", node.value):
+            if re.search(r"(?m)^[ \t]*(from \S+ )?import ", node.value):
                 inner += [need._replace(sure=False) for need in _Python(textwrap.dedent(node.value)).needs()]
             yield from (need._replace(line=min(line + need.line - 1, node.end_lineno or line)) for need in inner)
         elif isinstance(node, ast.List) and node.elts:

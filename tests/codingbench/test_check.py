@@ -3,11 +3,12 @@
 import json
 import re
 import shlex
+import signal
 import subprocess
 import sys
 
 import pytest
-from support import ADD, ADD_TESTS, SOLVE, make_case, write_files
+from support import ADD, ADD_TESTS, SOLVE, docker, make_case, wait_for, write_files
 
 from cbrun.benchmarks import load
 from cbrun.case import Source
@@ -129,6 +130,30 @@ def test_a_broken_case_is_recorded_and_the_others_run(cbrun):
     trials = {trial["case_id"]: trial for trial in cbrun.trials()}
     assert (trials["Good Case"]["outcome"], trials["bad"]["outcome"]) == ("passed", "not_run")
     assert "manifest.json: runner.workdir" in trials["bad"]["reason"]
+
+
+def test_a_case_that_needs_cow_fs_is_not_run_without_it(cbrun):
+    make_case(cbrun.cases, test_manifest={"judge_substrates": ["cow_fs"]})
+    trial = cbrun.trial("--backend", "nop", env={"CBRUN_COW_VOLUME": "cbrun-test-absent"}, status=1)
+    assert trial["outcome"] == "not_run" and "CBRUN_COW_VOLUME" in trial["reason"]
+
+
+def test_an_interrupted_check_gives_no_verdict_and_leaves_no_container(cbrun, tmp_path):
+    make_case(cbrun.cases, tests={"tests/F01.py": "import time\ndef test_slow():\n    time.sleep(500)\n"}, reference={})
+    cache = tmp_path / "cache"
+    with cbrun.start("check", "--all", "--cases-root", cbrun.cases, "--cache-root", cache) as process:
+        wait_for(lambda: list(cache.glob("checks/*/final/empty/judge.log")), 300)
+        labels = [f"label=cbrun.run={claim.stem}" for claim in cache.glob("live/*.json")]
+        process.send_signal(signal.SIGINT)
+        out, _ = process.communicate(timeout=60)
+    assert (process.returncode, out) == (130, "case800\n")
+    assert labels and not any(docker("ps", "-aq", "--filter", label) for label in labels)
+
+
+def test_the_starter_cases_are_sound(cbrun):
+    out = cbrun("check", "--all").stdout
+    assert "skipped" not in out
+    said(out, "ok", "gate", "scores 1")
 
 
 def test_real_suites_have_sound_references_and_controls(cbrun, shared, lasting_folder):
