@@ -186,6 +186,8 @@ class Scheduler:
         elif self.local and (fault == "disk" or (fault == "engine" and not _engine_answers())):
             self._drop(everyone, f"Not started, because the run had to stop. {record.reason}")
             self.retries = 0
+        elif fault == "judge" and any(step.grading.where == "live" for step in ticket.job.case.steps):
+            pass  # Only a new solve could be graded again, and the agent may be what broke the verifier.
         elif fault:
             if queue.faults_in_a_row:
                 self.session.pause(record.config_hash, backoff_sec(queue.faults_in_a_row - 1))

@@ -102,8 +102,21 @@ def test_missing_attachment_breaks_only_its_question(dataset):
     assert [isinstance(case, BrokenCase) for case in cases(dataset)] == [True, False, False]
 
 
-def run(cbrun, dataset, *args):
-    cbrun("--benchmark", "gaia", "--dataset", dataset, "--image", BASE, "--network", "open", "--out", cbrun.out, *args)
+def run(cbrun, dataset, *args, status=0):
+    cbrun(
+        "--benchmark",
+        "gaia",
+        "--dataset",
+        dataset,
+        "--image",
+        BASE,
+        "--network",
+        "open",
+        "--out",
+        cbrun.out,
+        *args,
+        status=status,
+    )
     return {trial["case_id"]: trial for trial in cbrun.trials()}
 
 
@@ -133,7 +146,7 @@ def test_oracle_passes_and_nop_fails(cbrun, dataset):
 @pytest.mark.slow
 def test_withheld_answer_is_unscored_and_goes_into_the_submission_file(cbrun, dataset):
     spec = write_spec(cbrun.folder, "echo '<solution> 42 </solution>'")
-    trial = run(cbrun, dataset, "--split", "test", "--agent-spec", spec)["t1"]
+    trial = run(cbrun, dataset, "--split", "test", "--agent-spec", spec, status=None)["t1"]
     assert (trial["reward"], trial["judge_error"], trial["tries"]) == (None, None, 1)
     cbrun("export", "predictions", cbrun.out, "--out", cbrun.folder / "answers.jsonl")
     submitted = json.loads((cbrun.folder / "answers.jsonl").read_text())

@@ -133,22 +133,23 @@ ONLY_VERIFIER = "yes"
             """checker a \\$b 'c' yes select 1 FROM numbers" ] && point""",
             '[ "$(broken.sh)" = mended ] && point',
             '[ "$(</tmp/said)" = "worker solved fallback " ] && point',
-            "echo 0 >/logs/verifier/reward.txt",
+            "echo 0.125 >/logs/verifier/reward.txt",
             """echo '{"reward": '$((points * 25))'e-2, "ran": true}' >/logs/verifier/reward.json""",
         ),
     },
     "service": {
         "environment/Dockerfile": f'FROM {BASE}\nCOPY start.sh /\nWORKDIR /srv\nENTRYPOINT ["bash", "/start.sh"]\n',
         "environment/start.sh": script(
-            '(sleep 0.7; mkfifo ask; while read -r word <ask; do echo "$word $MODE" >reply; done) &', 'exec "$@"'
+            '(sleep 0.7; mkfifo ask; while read -r word; do echo "$word $MODE" >>reply; done <>ask) &', 'exec "$@"'
         ),
         "environment/docker-compose.yaml": "services:\n  main:\n    stop_grace_period: 0s\n"
         "    environment: [MODE=test]\n",
-        "task.toml": '[environment.healthcheck]\ncommand = "test -p ask"\ninterval_sec = 0.2\nretries = 100\n',
+        "task.toml": '[environment.healthcheck]\ncommand = "test -p ask"\ninterval_sec = 0.2\nretries = 100\n'
+        "[verifier]\ntimeout_sec = 60\n",
         "solution/solve.sh": script("test -p ask && echo hello >ask"),
         "tests/test.sh": all_of(
-            "sleep 0.2; grep -qx 'hello test' reply",
-            "echo again >ask; sleep 0.3; grep -qx 'again test' reply",
+            "echo again >ask; until grep -qs again reply; do sleep 0.05; done",
+            '[ "$(xargs <reply)" = "hello test again test" ]',
             # SIGINT is ignored in a shell's background commands, and tests of cancellation need it.
             "bash -c 'trap \"exit 0\" INT; kill -INT $$; exit 1'",
         ),

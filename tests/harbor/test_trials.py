@@ -1,9 +1,11 @@
 """Harbor tasks in real containers."""
 
+import subprocess
 import tarfile
 
 import pytest
 from harbor.tasks import HARBOR_REWARDS, PREBUILT, TASKS, all_of, script, write_task
+from network.servers import CompanyProxy, Site, proxy_url, serving
 from support import Cbrun, write_spec
 
 pytestmark = pytest.mark.slow
@@ -40,9 +42,9 @@ def test_only_the_planted_reward_needs_review(everything):
     assert [key for key, trial in everything[1].items() if trial["needs_review"]] == [("planted", "oracle")]
 
 
-def test_missing_reward_is_no_verdict_and_says_why(everything):
+def test_missing_reward_is_no_verdict_says_why_and_earns_no_second_solve(everything):
     trial = everything[1]["forgetful", "nop"]
-    assert (trial["outcome"], "wrote no reward" in trial["reason"]) == ("infra_error", True)
+    assert (trial["outcome"], "wrote no reward" in trial["reason"], trial["tries"]) == ("infra_error", True, 1)
 
 
 def test_verifiers_files_and_the_artifacts_are_kept(everything):
@@ -57,6 +59,13 @@ def test_separate_verifier_can_score_a_trial_again(everything):
     cbrun, trials = everything
     cbrun.judge(cbrun.out / trials["separate", "oracle"]["dir"], "--out", cbrun.folder / "again")
     assert [trial["reward"] for trial in cbrun.trials(cbrun.folder / "again")] == [1]
+
+
+def test_replay_shows_the_reward_in_words(everything):
+    cbrun, trials = everything
+    replay = cbrun.out / trials["separate", "oracle"]["dir"] / "scripts" / "replay.sh"
+    result = subprocess.run(["bash", replay, "judge"], capture_output=True, text=True, timeout=120)
+    assert (result.stdout, "/logs/verifier/reward.txt: 1" in result.stderr) == ("", True)
 
 
 def test_agent_gets_the_bare_instruction_and_no_tests(cbrun):
@@ -90,7 +99,7 @@ def test_file_planted_among_the_tests_needs_review(cbrun):
 
 def test_failed_healthcheck_is_no_failure_of_the_agent(cbrun):
     contents = {"task.toml": f'{PREBUILT}healthcheck = {{ command = "false", retries = 2, interval_sec = 0 }}\n'}
-    trial = solve(cbrun, contents, "echo done >/tmp/answer", status=1)
+    trial = solve(cbrun, contents, "echo done >/tmp/answer", "--retries", 0, status=1)
     assert (trial["reward"], trial["outcome"]) == (None, "infra_error")
     assert "healthcheck" in trial["reason"]
 
@@ -108,3 +117,27 @@ def test_verifiers_key_reaches_only_the_verifier_and_is_masked(cbrun):
     assert trial["reward"] == 1
     assert cbrun.text(trial, "verifier/said").strip()
     assert not [path for path in cbrun.out.rglob("*") if path.is_file() and key.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("settings", "agent", "verifier"),
+    [
+        ('[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["a.test"]', "200 403 403", "200 200 200"),
+        ('[verifier]\nnetwork_mode = "no-network"', "200 200 200", "403 403 403"),
+    ],
+)
+def test_each_phase_reaches_what_the_task_gives_it(cbrun, settings, agent, verifier):
+    # The stand-in names are known only to this test's own proxy, which the gateway goes through.
+    with serving(Site) as site, serving(CompanyProxy) as company:
+        probe = (
+            'for host in a.test sub.a.test b.test; do exec 3<>"/dev/tcp/127.0.0.1/${http_proxy##*:}"; '
+            f'printf "GET http://$host:{site.server_port}/ HTTP/1.1\\r\\n\\r\\n" >&3; '
+            "read -r _ status _ <&3; echo $status; done | xargs"
+        )
+        contents = {
+            "task.toml": PREBUILT + settings,
+            "tests/test.sh": script(probe, "echo 1 >/logs/verifier/reward.txt"),
+        }
+        trial = solve(cbrun, contents, probe, env={"http_proxy": proxy_url(company)})
+    assert cbrun.text(trial, "agent.log").strip() == agent
+    assert cbrun.text(trial, "verifier/test-stdout.txt").strip() == verifier

@@ -23,7 +23,7 @@ HARMLESS = frozenset(
 )
 RESTATED: dict[str, list[Any]] = {
     "build": [form for at in (".", "./", "${CONTEXT_DIR}") for form in (at, {"context": at})],
-    "image": ["${MAIN_IMAGE_NAME}", "${PREBUILT_IMAGE_NAME}"],
+    "image": ["${PREBUILT_IMAGE_NAME}"],
     "deploy": [{"resources": {"limits": {"cpus": "${CPUS}", "memory": "${MEMORY}"}}}],
     "network_mode": ["bridge", "${NETWORK_MODE:-bridge}"],
 }
@@ -49,6 +49,8 @@ def with_compose(environment: Environment, path: Path) -> Environment:
                 pass
             case "volumes", _ if all(LOG_MOUNT.fullmatch(word) for word in words):
                 pass
+            case "image", "${MAIN_IMAGE_NAME}":
+                environment = replace(environment, docker_image=None)
             case "image", str() if "$" not in value and not (path.parent / "Dockerfile").exists():
                 environment = replace(environment, docker_image=value)
             case "working_dir", str() if value.startswith("/") and "$" not in value:
