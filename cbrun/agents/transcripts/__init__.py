@@ -1,4 +1,4 @@
-"""Readers of `agent.log`. A log may hold several runs, lines of standard error, and a last line that was cut."""
+"""Readers of `agent.log`. A log may hold several runs, lines that are not JSON, and a last line that was cut."""
 
 import json
 from collections.abc import Iterator
