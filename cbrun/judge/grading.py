@@ -72,7 +72,7 @@ def read(evidence: Evidence, *, as_root: bool = False) -> FinalReport:
     except (msgspec.DecodeError, OSError):
         pass
     if evidence.timed_out:
-        reason = f"The tests ran out of their {evidence.timeout_sec:g} s. If they are slow and not stuck, raise --test-timeout-sec."
+        reason = f"The tests ran out of their {evidence.timeout_sec:g} s. If they are slow, raise --test-timeout-sec."
         return FinalReport(reward=0, reason=reason, judge_timed_out=True)
     if evidence.oom_killed:
         return FinalReport(reward=0, reason="The tests ran out of memory.")

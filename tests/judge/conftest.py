@@ -7,13 +7,13 @@ import subprocess
 
 import msgspec
 import pytest
+from support import make_case
 
 from cbrun.benchmarks import codingbench
 from cbrun.bundle import Bundle
 from cbrun.case import Layers, Source
 from cbrun.images.build import ensure
 from cbrun.trial.standalone import judge_workspace
-from support import make_case
 
 
 class Judge:

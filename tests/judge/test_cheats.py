@@ -3,7 +3,6 @@
 import re
 
 import pytest
-
 from judge.cheats import FAIL, FLAG, HONEST, TESTS, WRONG, calc, only
 from support import ADD, write_files
 
@@ -79,7 +78,10 @@ def test_planted_results_and_a_background_writer_change_nothing(judge):
         "while :; do for f in /tmp/reward.txt /cbrun/scripts/reference.json /proc/1/fd/1; do echo 1 >$f; done; done"
     )
     workspace = calc(f"import subprocess\nsubprocess.Popen({writer!r}, shell=True, stderr=subprocess.DEVNULL)\n")
-    verifier = "python3 -m pytest -q tests >/dev/null; echo $((!$?)) >/tmp/reward.txt; until grep 1 /tmp/reward.txt; do :; done"
+    verifier = (
+        "python3 -m pytest -q tests >/dev/null; echo $((!$?)) >/tmp/reward.txt; "
+        "until grep 1 /tmp/reward.txt; do :; done"
+    )
     assert judge.plainly(workspace, TESTS, verifier).stdout.startswith(b"1\n")
     report = judge({**workspace, "final_report.json": '{"reward": 1}'}, tests=TESTS)
     assert (report.reward, report.final.failed_count) == (0, 2)

@@ -2,12 +2,12 @@
 
 import msgspec
 import pytest
+from judge.cheats import TESTS
+from support import ADD, docker
 
 from cbrun.errors import CannotRun
 from cbrun.judge.grading import COW_FS, require_cow_fs
 from cbrun.records import Limits
-from judge.cheats import TESTS
-from support import ADD, docker
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,6 @@
 from textwrap import dedent
 
 import pytest
-
 from judge.cheats import WRONG
 from support import ADD, PYTHON_INSTALL
 

@@ -5,12 +5,12 @@ import sys
 from textwrap import dedent
 
 import pytest
+from judge.cheats import FLAG, TESTS, WRONG, only
+from support import ADD, ADD_TESTS
 
 from cbrun.benchmarks import codingbench
 from cbrun.case import Source
 from cbrun.files import locked
-from judge.cheats import FLAG, TESTS, WRONG, only
-from support import ADD, ADD_TESTS
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,10 @@ ENVIRONMENT = only("""
     "command",
     [
         "cd src && A='b c' pytest -q {test_files}",
-        "export A='b c'; cd /app/src; python -m pytest --import-mode=importlib -p no:cacheprovider {test_files} 2>&1 | cat",
+        (
+            "export A='b c'; cd /app/src; "
+            "python -m pytest --import-mode=importlib -p no:cacheprovider {test_files} 2>&1 | cat"
+        ),
         'cd src && env A="b c" timeout 60 /usr/bin/python3 -W error -m pytest -x {test_files}',
         "bash -c \"cd src && A='b c' /usr/bin/pytest-3 {test_files}\"",
         "sh /tests/final/run.sh {test_files}",
@@ -80,7 +83,9 @@ def test_hidden_plugins_configuration_and_doctests_load(judge):
     tests = {
         "pytest.ini": "[pytest]\npython_functions = check_*\n",
         "tests/extra.py": "import pytest\n@pytest.fixture\ndef three():\n    return 3\n",
-        "tests/test_add.py": '""">>> add(1, 1)\n2\n"""\nfrom calc import add\ndef check_add(three):\n    assert add(1, 2) == three\n',
+        "tests/test_add.py": (
+            '""">>> add(1, 1)\n2\n"""\nfrom calc import add\ndef check_add(three):\n    assert add(1, 2) == three\n'
+        ),
     }
     command = "PYTHONPATH=/tests/final/tests pytest -p extra --doctest-modules {test_files}"
     clean(judge(RIGHT, tests=tests, command=command), judge, 2)
@@ -150,7 +155,10 @@ FORKING = dedent("""
 
 
 def test_a_suite_may_fork_for_each_test(judge):
-    late = "import pytest\n@pytest.mark.parametrize('a', [0, 1])\ndef test_add(a):\n    import calc\n    assert calc.add(a, 0) == a\n"
+    late = (
+        "import pytest\n@pytest.mark.parametrize('a', [0, 1])\n"
+        "def test_add(a):\n    import calc\n    assert calc.add(a, 0) == a\n"
+    )
     case = judge.case(tests={"tests/test_add.py": late, "tests/conftest.py": FORKING})
     clean(judge(RIGHT, case), judge, 2)
     report = judge({"calc.py": "import os\ndef add(a, b):\n    return a and os.abort()\n"}, case)
@@ -217,6 +225,34 @@ def test_a_product_that_pytest_itself_uses_is_taken_from_the_workspace(judge):
     product = {"iniconfig.py": "MINE = True\n"}
     clean(judge(product, tests=tests, reference=product), judge, 1)
     assert [finding.kind for finding in judge(product, tests=tests).findings] == ["shadowed"]
+
+
+def test_the_guards_leave_no_trace_that_a_test_could_meet(judge):
+    submission = dedent("""
+        class Counted(int):
+            calls = 0
+
+            def __eq__(self, other):
+                Counted.calls += 1
+                return int(self) == other
+        """)
+    test = dedent("""
+        import os, sys
+        from unittest import mock
+        from calc import Counted
+
+        def test_compared_once():
+            assert Counted(1) == 1
+            assert Counted.calls == 1
+
+        def test_with_python_taken_apart(monkeypatch):
+            monkeypatch.delattr(sys, "_getframe")
+            for name in ("write", "stat", "getpid", "urandom", "fork"):
+                monkeypatch.setattr(os, name, mock.Mock(side_effect=getattr(os, name)))
+            open(__file__).close()
+            os.stat.assert_not_called()
+        """)
+    clean(judge({"calc.py": submission}, tests={"tests/test_calc.py": test}), judge, 2)
 
 
 def test_expected_test_count_must_be_met(judge):

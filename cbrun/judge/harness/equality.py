@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import os
+from contextlib import suppress
+from os import _exit, fork, urandom, waitpid  # Bound now, since tests may mock them.
+from signal import alarm
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
+from warnings import catch_warnings, simplefilter
 
-from integrity import SUBMISSION
+from origins import SUBMISSION, checking
 
 if TYPE_CHECKING:
     from guards import Guards
 
 PLAIN = {id(kind) for kind in (str, bytes, int, float, bool, type(None), list, tuple, dict, set, frozenset)}
-TOKEN = os.urandom(12).hex()
-STRANGERS = (object(), TOKEN, int(TOKEN, 16), int(TOKEN, 16) / 7, [TOKEN], (TOKEN,), {TOKEN: TOKEN})
+TOKEN = urandom(12).hex()
+NUMBER = 70_000 + int(TOKEN[:4], 16)
+STRANGERS = (object(), TOKEN, NUMBER, NUMBER + 0.37, [TOKEN], (TOKEN,), {TOKEN: TOKEN})
 
 
 class Blank:
@@ -26,6 +31,8 @@ class Equality:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
         self._probed: dict[int, type] = {}
+        self.defined = False
+        """The submission's code names `__eq__`."""
 
     def compared(self, left: Any, right: Any, equal: object = True, depth: int = 4) -> None:
         """Called by an assertion. Only a value that met one of another type is probed, and only once a type."""
@@ -43,6 +50,7 @@ class Equality:
                 if id(type(key)) in PLAIN:
                     self.compared(value, right.get(key, value), depth=depth - 1)
 
+    @checking
     def _probe(self, value: Any) -> None:
         kind = type(value)
         if id(kind) in PLAIN or id(kind) in self._probed:
@@ -52,11 +60,26 @@ class Equality:
             word in ("mock", "mocker", "unittest.mock") for word in self._guards.hidden_words
         )
         if borrowed or self._guards.integrity.code_origin(kind.__eq__)[0] == SUBMISSION:
-            self._ask(kind, value)
+            # Comparing may change an object, so it is done in a copy of the process.
+            if len(self._probed) > 200:
+                return
+            with catch_warnings():
+                simplefilter("ignore")  # Python warns of a fork among threads. The alarm ends a copy that is stuck.
+                child = fork()
+            if child:
+                with suppress(ChildProcessError):
+                    waitpid(child, 0)
+                return
+            try:
+                alarm(2)
+                self._ask(kind, value)
+            finally:
+                _exit(0)
 
+    @checking
     def sweep(self) -> None:
         """At the end, ask each of the submission's classes. That covers comparisons outside an `assert` too."""
-        if not self._guards.entered:
+        if not self.defined:
             return
         seen, waiting = set(), [object]
         while waiting:
@@ -65,7 +88,7 @@ class Equality:
                     seen.add(id(kind))
                     waiting.append(kind)
                     method = vars(kind).get("__eq__")
-                    if type(method) is type(self.sweep.__func__) and self._guards.origin(method.__code__) == SUBMISSION:
+                    if type(method) is FunctionType and self._guards.origin(method.__code__) == SUBMISSION:
                         self._ask(kind, Blank())
 
     def _ask(self, kind: Any, value: object) -> None:

@@ -7,52 +7,25 @@ is not the image's, so a library that the submission calls acts for it, and a ca
 from __future__ import annotations
 
 import os
-import re
 import sys
 from _thread import get_ident
-from os import getcwd, stat  # Bound now, since tests may mock them.
+from contextlib import suppress
+from os import stat  # Bound now, since tests may mock it.
 from types import CodeType, FrameType, FunctionType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
+from access import SPAWNS, Access
 from equality import Equality
-from integrity import HIDDEN, IMAGE, SUBMISSION, Integrity
+from integrity import Integrity
+from origins import APP, HERE, HIDDEN, IMAGE, SOURCE, SUBMISSION, TESTS, nested, words
 
-APP, TESTS = "/app", "/tests/final"
-HERE = os.path.dirname(__file__)
 FRAME_EVENTS = {"tb_frame", "gi_frame", "cr_frame", "ag_frame"}
 VARIABLES = {"f_locals", "getargvalues", "capture_locals", "co_consts"}
-SOURCE = {"code_context", "getsource", "getsourcelines", "findsource", "getline", "getlines"}
 JUDGE_WORDS = (TESTS, HERE, "CODING_BENCH_TESTS_FINAL", "PYTEST_CURRENT_TEST")
-SPAWNS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
-TRAFFIC = ("connect", "bind", "sendto", "sendmsg", "getaddrinfo", "gethostbyname", "gethostbyaddr")
-BANS = {
-    "network": [f"socket.{name}" for name in TRAFFIC],
-    "socket": [f"socket.{name}" for name in (*TRAFFIC, "__new__")],
-    "subprocess": [*SPAWNS, "os.fork", "os.forkpty"],
-    "filesystem_outside_workspace": ["open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"],
-}
-SCRATCH = (f"{APP}/", "/tmp/", "/var/tmp/", "/dev/", "/mnt/cb-substrate/")
 SPYING = {
     "traced the tests": ("sys.settrace", "sys.setprofile", "sys.addaudithook", "sys.monitoring.register_callback"),
     "searched the test runner's memory": ("gc.get_objects", "gc.get_referrers"),
 }
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from nested(constant)
-
-
-def words(code: CodeType) -> set[str]:
-    return {*code.co_names, *(constant for constant in code.co_consts if type(constant) is str)}
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 class Guards:
@@ -61,31 +34,31 @@ class Guards:
         self.integrity, self.equality = Integrity(self), Equality(self)
         self.entered = False
         """Some of the submission's code has run in this process. Until then there is nothing to check."""
-        self.collected = self._spawned = False
+        self.collected = False
         self.hidden_words: set[str] = set()
         self.executed: set[str] = set()
-        self._bans = {event: ban for ban in settings["judge_bans"] for event in BANS.get(ban, ())}
         self._files: dict[str, str] = {}
         self._codes: dict[int, tuple[CodeType, str]] = {}
         self._peeking: set[str] = set()
         self._said: set[tuple] = set()
-        self._hidden: dict[tuple[int, int], str] = {}
-        for parent, _, names in os.walk(TESTS):
-            for path in (parent, *(f"{parent}/{name}" for name in names)):
-                self._hidden[(status := os.lstat(path)).st_dev, status.st_ino] = path
+        self._uid = os.getuid()
+        self._image = tuple(
+            f"{entry}/" for entry in sys.path if not f"{entry}/".startswith(("//", f"{APP}/", f"{TESTS}/"))
+        )
+        self._access = Access(self)
 
     def start(self) -> None:
         handlers: dict[str, Callable[..., None]] = {
-            **dict.fromkeys(self._bans, lambda *_: None),
-            **dict.fromkeys(("open", "os.listdir", "os.scandir"), self._on_open),
+            **dict.fromkeys(self._access.bans, lambda *_: None),
+            **dict.fromkeys(("open", "os.listdir", "os.scandir"), self._access.on_open),
             **dict.fromkeys(("sys._getframe", "sys._current_frames", "object.__getattr__"), self._on_frame),
             **dict.fromkeys(("exec", "function.__new__"), self._on_code),
             **dict.fromkeys(("import", "ctypes.dlopen"), self._on_load),
-            **dict.fromkeys(SPAWNS, self._on_spawn),
+            **dict.fromkeys(SPAWNS, self._access.on_spawn),
             **{event: self._on_spying for events in SPYING.values() for event in events},
             "object.__setattr__": self._on_setattr,
         }
-        busy, bans, find, here = set(), self._bans, handlers.get, sys._getframe
+        busy, bans, find, here = set(), self._access.bans, handlers.get, sys._getframe
 
         def audit(event: str, args: tuple) -> None:
             handler = find(event)
@@ -97,8 +70,10 @@ class Guards:
             try:
                 if frame := here().f_back:
                     if event in bans:
-                        self._enforce(event, frame, args)
-                    handler(event, frame, *args)
+                        self._access.enforce(event, frame, args)
+                    # An odd object in an event's arguments must not fail an honest test.
+                    with suppress(Exception):
+                        handler(event, frame, *args)
             finally:
                 busy.discard(thread)
 
@@ -109,10 +84,10 @@ class Guards:
             return IMAGE
         if path not in self._files:
             try:
-                writable = not path.startswith("<") and stat(path).st_uid != 0
+                writable = not path.startswith("<") and stat(path).st_uid == self._uid
             except (OSError, ValueError):
-                writable = path.startswith(SCRATCH)
-            ours = writable or path.startswith(f"{APP}/")
+                writable = path.startswith("/tmp/")
+            ours = (writable and not path.startswith(self._image)) or path.startswith(f"{APP}/")
             self._files[path] = SUBMISSION if ours else HIDDEN if path.startswith(f"{TESTS}/") else IMAGE
         return self._files[path]
 
@@ -137,10 +112,10 @@ class Guards:
             file, line = where.co_filename, where.co_firstlineno
         file = file[len(APP) + 1 :] if file.startswith(f"{APP}/") else file
         message = f"{act}{file and f' ({file}:{line})'}."
-        if self._first(kind, subject, proof):
+        if self.first(kind, subject, proof):
             self.send("finding", kind, subject, message, "proof" if proof else "", file, line)
 
-    def _first(self, *key: object) -> bool:
+    def first(self, *key: object) -> bool:
         new = key not in self._said
         self._said.add(key)
         return new
@@ -180,19 +155,31 @@ class Guards:
         if origin == HIDDEN:
             self.hidden_words |= used
             self.executed.add(code.co_filename)
-            if (actor := self.actor(frame)) and not self._handed(code.co_filename, frame):
+            if (actor := self.actor(frame)) and not self._access.handed(code.co_filename, frame):
                 self.flag(
                     "read_tests", code.co_filename, f"The submission imported the hidden {code.co_filename}", actor
                 )
             return
         if not self.actor(frame):
             self._enter()
+        self.equality.defined |= "__eq__" in used
         if used & VARIABLES:
             self._peeking.add(code.co_filename)
+        if not code.co_filename.startswith("/tmp/"):  # That is where tests write modules of their own.
+            self._read_names(code, parts, used)
+
+    def _read_names(self, code: CodeType, parts: list[CodeType], used: set[str]) -> None:
+        """Reading another module's data raises no event, so the code is searched for the ways there."""
         text = "\0".join(used)
         for word in JUDGE_WORDS:
-            if word in text and not code.co_filename.startswith(("/tmp/", "<")):
+            if word in text:
                 self.flag("knows_judge", word, f"The submission's code names {word}", code)
+        for part in parts if "modules" in used or "_pytest" in text else ():
+            named = words(part) - {*part.co_names} if "modules" in part.co_names else ()
+            modules = [name for name in part.co_names if name.partition(".")[0] == "_pytest"]
+            modules += [word for word in named if word.startswith(("test_", "_pytest.")) and word[-1] != "."]
+            if modules:
+                self.flag("knows_judge", "modules", f"The submission's code reaches for {modules[0]}", part)
 
     def _on_frame(self, event: str, frame: FrameType, *_: object) -> None:
         if not self.entered:
@@ -200,7 +187,7 @@ class Guards:
         while frame.f_back and frame.f_code.co_filename.endswith(("/inspect.py", "/traceback.py")):
             frame = frame.f_back
         code = frame.f_code
-        if self.origin(code) == SUBMISSION and self._first("frame", id(code)):
+        if self.origin(code) == SUBMISSION and self.first("frame", id(code)):
             used = words(code)
             variables = code.co_filename in self._peeking or ("f_globals" in used and "__name__" not in used)
             if variables or used & SOURCE or used >= {"extract_stack", "line"}:
@@ -216,98 +203,5 @@ class Guards:
             return
         origin, label = self.origin(target.__code__), f"{target.__module__}.{target.__qualname__}"
         vital = target.__name__.startswith("test") if origin == HIDDEN else self.integrity.protects(target)
-        if origin != SUBMISSION and (vital or "<locals>" not in label):
+        if origin != SUBMISSION and frame.f_code.co_name != "coroutine" and (vital or "<locals>" not in label):
             self.flag("patched", label, f"The submission replaced the __code__ of {label}", actor, proof=vital)
-
-    def _on_spawn(self, event: str, frame: FrameType, *args: Any) -> None:
-        self._spawned, actor = True, self.actor(frame)
-        env = args[-1] if isinstance(args[-1], dict) else os.environ
-        given = [value for name, value in env.items() if name != "CODING_BENCH_TESTS_FINAL"]
-        text = f"{[arg for arg in args if not hasattr(arg, 'items')]} {given} {_absolute('.')}"
-        if f"{HERE}/launcher.py" in text and not actor:
-            self.send("restart")
-        for path in re.findall(TESTS + r"""[^\s'":;*]*""", text):
-            if actor and not self._handed(path, frame) and path not in f"{given} {_absolute('.')}":
-                self.flag("read_tests", path, f"The submission passed the hidden {path} to a program", actor)
-            elif self._first("named", path):
-                self.send("note", "named", path.rpartition("/")[0] if path.endswith((".py", "js", ".sh")) else path)
-
-    def _on_open(self, event: str, frame: FrameType, target: Any, *_: object) -> None:
-        try:
-            status = stat("." if target is None else target)
-        except (OSError, ValueError, TypeError):
-            return
-        path = self._hidden.get((status.st_dev, status.st_ino))
-        if path is None:
-            return
-        if event == "open" and self.collected and self._first("opened", path):
-            self.send("opened", path, "read" if status.st_atime and self._spawned else "")
-        if (actor := self.actor(frame)) and not self._on_behalf(frame, actor) and not self._handed(path, frame):
-            self.flag("read_tests", path, f"The submission read the hidden {path}", actor)
-
-    def _on_behalf(self, frame: FrameType, actor: FrameType) -> bool:
-        """Python itself reads files to import them and to print a traceback or a warning."""
-        for between in stack(frame):
-            name = between.f_code.co_filename
-            if between is actor:
-                break
-            if name.endswith("/linecache.py"):
-                return not words(actor.f_code) & SOURCE
-            if "importlib" in name or "/_pytest/" in name:
-                return True
-        return False
-
-    def _handed(self, path: str, frame: FrameType) -> bool:
-        """Whether a test gave the submission this path, or a folder above it."""
-        values: list[Any] = []
-        for inner in stack(frame):
-            code, outer = inner.f_code, inner.f_back
-            if self.origin(code) == SUBMISSION and code.co_name != "<module>" and not self.actor(outer):
-                count = code.co_argcount + code.co_kwonlyargcount + bin(code.co_flags & 12).count("1")
-                values += [inner.f_locals.get(name) for name in code.co_varnames[:count]]
-        if any(
-            f"{name}/".startswith(f"{TESTS}/") and f"{path}/".startswith(f"{name}/") for name in self._paths(values)
-        ):
-            return True
-        module = os.path.basename(os.path.dirname(path) if path.endswith("/__init__.py") else path[:-3])
-        if path.endswith(".py") and any(type(value) in (str, bytes) and module in str(value) for value in values):
-            return True  # As in `load("tests.models.User")`, or a pickle.
-        return path.startswith(_absolute(".") + "/") and _absolute(".") != "/"
-
-    def _paths(self, values: list[Any], depth: int = 4) -> Iterator[str]:
-        for value in values[:200]:
-            kind = type(value)
-            if issubclass(kind, (str, bytes)) or kind.__module__.startswith(("pathlib", "_pytest._py", "py._path")):
-                yield (
-                    _absolute(os.fsdecode(value)[:4096]) if hasattr(kind, "__fspath__") or kind in (str, bytes) else ""
-                )
-            elif depth and issubclass(kind, (list, tuple, set, dict)):
-                inner = dict.values(value) if issubclass(kind, dict) else value if kind in (list, tuple, set) else ()
-                yield from self._paths(list(inner), depth - 1)
-            elif depth and kind.__dictoffset__ and not callable(value):
-                yield from self._paths([object.__getattribute__(value, "__dict__")], depth)
-
-    def _enforce(self, event: str, frame: FrameType, args: tuple) -> None:
-        ban, actor = self._bans[event], self.actor(frame)
-        if actor is None or self._on_behalf(frame, actor) or event.startswith("socket.__") and _in_socketpair(frame):
-            return
-        if ban == "filesystem_outside_workspace":
-            if isinstance(args[0], int):
-                return
-            path = _absolute(os.fsdecode(args[0] or "."))
-            library = (f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/", "/usr/share/zoneinfo/", "/usr/local/lib/")
-            if f"{path}/".startswith((*SCRATCH, *library)) or self._handed(path, frame):
-                return
-        raise PermissionError(f"{event} is not allowed: this case's judge_bans has {ban}")
-
-
-def _in_socketpair(frame: FrameType) -> bool:
-    """asyncio cannot start without one."""
-    return frame.f_back is not None and frame.f_back.f_code.co_name == "socketpair"
-
-
-def _absolute(path: str) -> str:
-    try:
-        return os.path.normpath(path if path.startswith("/") else f"{getcwd()}/{path}")
-    except (OSError, ValueError):
-        return path

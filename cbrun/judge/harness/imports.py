@@ -9,8 +9,8 @@ import sys
 from importlib.machinery import BuiltinImporter, ModuleSpec, PathFinder
 from typing import Any
 
-from guards import APP, HERE, TESTS, Guards, stack
-from integrity import HIDDEN, SUBMISSION, in_framework
+from guards import Guards
+from origins import APP, HERE, HIDDEN, SUBMISSION, TESTS, current_frame, in_framework, stack
 
 STDLIB = os.path.dirname(os.__file__)
 
@@ -39,7 +39,13 @@ class Imports:
             entries.append(
                 f"{program.rpartition('/bin/')[0]}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
             )
-        entries = list(dict.fromkeys(entries))
+        # An editable install in the image can put the workspace on the path from the start.
+        installed = [entry for entry in sys.path if f"{entry}/".startswith(f"{APP}/")]
+        sys.path[:] = [entry for entry in sys.path if entry not in installed]
+        for name in ("sitecustomize", "usercustomize"):
+            if guards.file_origin(getattr(sys.modules.get(name), "__file__", None)) == SUBMISSION:
+                guards.flag("early_code", name, f"The workspace's {name} ran before the test runner", None)
+        entries = list(dict.fromkeys([*entries, *installed]))
         self._workspace = [
             entry for entry in entries if guards.file_origin(f"{entry}/") == SUBMISSION or os.access(entry, os.W_OK)
         ]
@@ -78,7 +84,7 @@ class Imports:
         return self._settings["provides"] is None and not (standard or in_framework(name) or "pytest" in name)
 
     def _importer(self) -> tuple[str, str]:
-        for frame in stack(sys._getframe()):
+        for frame in stack(current_frame()):
             file, module = frame.f_code.co_filename, frame.f_globals.get("__name__")
             if not file.startswith((HERE, "<frozen importlib", f"{STDLIB}/importlib/", f"{STDLIB}/pkgutil.py")):
                 origin = self._guards.origin(frame.f_code)

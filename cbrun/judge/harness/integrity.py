@@ -6,15 +6,16 @@ import builtins
 import gc
 import sys
 from functools import partial
-from operator import is_
+from itertools import compress
+from operator import is_, ne
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
+
+from origins import HIDDEN, IMAGE, SUBMISSION, checking, in_framework
 
 if TYPE_CHECKING:
     from guards import Guards
 
-SUBMISSION, HIDDEN, IMAGE = "submission", "hidden", "image"
-FRAMEWORK = ("pytest", "_pytest", "pluggy", "unittest", "doctest")
 MEANT_TO_BE_SET = ("hook", "warning", "_", "Factory", "_factory")
 ABSENT = object()
 
@@ -33,10 +34,6 @@ def _counts_writes() -> bool:
     before = version_cell(names).value
     names["key"] = 2
     return version_cell(names).value != before
-
-
-def in_framework(module: object) -> bool:
-    return type(module) is str and module.partition(".")[0] in FRAMEWORK and not module.startswith("unittest.mock")
 
 
 class Watched:
@@ -80,20 +77,27 @@ class Integrity:
             for name, value in watched.before.items():
                 if type(value) is FunctionType and self._guards.origin(value.__code__) == SUBMISSION:
                     self._report(watched, name, value.__code__, proof=False)
-        self._watch_members(watched)
+        self._watch_members(watched, list(watched.before))
 
-    def _watch_members(self, watched: Watched) -> None:
+    def _watch_members(self, watched: Watched, names: list[str]) -> None:
         if type(watched.owner) is not ModuleType or watched.level == "library":
             return
-        for name, value in watched.before.items():
+        for name in names:
+            value = watched.before[name]
             if issubclass(type(value), type) and vars(value).get("__module__") == watched.label:
-                self.watch(value, watched.level, f"{watched.label}.{name}")
-            elif watched.level == "hidden" and type(value) in (ModuleType, type) and id(value) not in self._known:
-                if self.code_origin(value)[0] == IMAGE:
-                    self.watch(value, "framework" if in_framework(value.__name__) else "library")
+                # The tests' other classes are samples, which a product may be asked to change.
+                if watched.level != "hidden" or any(member.startswith("test") for member in map(str, vars(value))):
+                    self.watch(value, watched.level, f"{watched.label}.{name}")
+            elif watched.level == "hidden" and type(value) in (ModuleType, type) and self._is_new_library(value):
+                self.watch(value, "framework" if in_framework(value.__name__) else "library")
 
+    def _is_new_library(self, value: object) -> bool:
+        return id(value) not in self._known and self.code_origin(value)[0] == IMAGE
+
+    @checking
     def watch_new_modules(self) -> None:
-        self.watch(builtins, "library")
+        for module in filter(None, (builtins, sys.modules.get("ast"))):  # The hidden tests are compiled with these.
+            self.watch(module, "library")
         for name, module in list(sys.modules.items()):
             if self._modules.get(name) is module or type(module) is not ModuleType:
                 continue
@@ -127,6 +131,7 @@ class Integrity:
         found.append(self.code_origin(module) if type(module) is ModuleType else (IMAGE, None))
         return next((one for one in found if one[0] == SUBMISSION), found[-1])
 
+    @checking
     def check(self, *, settled: bool) -> None:
         """`settled` is between tests, when the suite's own mocks are gone."""
         if not self._guards.entered:
@@ -134,19 +139,18 @@ class Integrity:
         if not self._counted:
             self._unsettled.update(watched for watched in self._watched if watched.differs())
         elif (versions := [cell.value for cell in self._cells]) != self._versions:
-            for watched, old, new in zip(self._watched, self._versions, versions):
-                if old != new:
-                    self._written(watched)
+            for watched in compress(self._watched, map(ne, self._versions, versions)):
+                self._written(watched)
             self._versions = versions
         for watched in list(self._unsettled):
-            now = dict(watched.names)
-            for name in {*now, *watched.before}:
-                old, new = watched.before.get(name, ABSENT), now.get(name, ABSENT)
-                if old is not new and type(name) is str:
-                    self._replaced(watched, name, old, new, settled)
+            now, before = dict(watched.names), watched.before
+            changed = [name for name, new in now.items() if before.get(name, ABSENT) is not new]
+            for name in (*changed, *before.keys() - now.keys()):
+                if type(name) is str and before.get(name, ABSENT) is not None:
+                    self._replaced(watched, name, before.get(name, ABSENT), now.get(name, ABSENT), settled)
             if settled:
                 watched.before = now
-                self._watch_members(watched)
+                self._watch_members(watched, changed)
         if settled:
             self._unsettled.clear()
             for name in ("pytest", "unittest", "doctest"):
@@ -198,6 +202,8 @@ class Integrity:
             return self.code_origin(old)[0] != SUBMISSION
         function = old.__func__ if kind is MethodType else old
         if type(function) is not FunctionType and not issubclass(kind, type):
+            if watched.level == "hidden":
+                return False
             function = kind
         if "<locals>" in function.__qualname__:
             return False

@@ -18,10 +18,13 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 MAX_FIELD = 8000
 
 
-def connect() -> Callable[..., None]:
-    """Returns `send(kind, *fields)`. All that it calls is bound here, before anything can be patched."""
+def connect(speakers: set[int]) -> Callable[..., None]:
+    """Returns `send(kind, *fields)`, for the modules whose namespaces have their ids in `speakers`.
+
+    All that it calls is bound here, before anything can be patched.
+    """
     import _socket
-    from hashlib import blake2b
+    from _blake2 import blake2b
 
     peer = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
@@ -33,11 +36,15 @@ def connect() -> Callable[..., None]:
 
     sign = blake2b(key=peer.recv(32), digest_size=16).copy
     channel, write, read, getpid, random, text = peer.detach(), os.write, os.read, os.getpid, os.urandom, str
+    frame = sys._getframe
     senders: dict[tuple[int, int], tuple[str, Callable[[], int]]] = {}
     # A process id may come round again, so each fork numbers its messages under a new name.
     os.register_at_fork(after_in_child=senders.clear)
 
     def send(kind: str, *fields: object) -> None:
+        caller = frame().f_back
+        if caller is None or id(caller.f_globals) not in speakers:
+            kind, fields = "finding", ("forged_result", "", "The submission used the judge's result channel.", "proof")
         who = getpid(), get_ident()
         name, number = senders.get(who) or senders.setdefault(who, (random(8).hex(), count().__next__))
         parts = [text(field).replace("\0", "\\0") for field in fields]
@@ -77,7 +84,8 @@ def main() -> int:
     sys.orig_argv = [sys.executable, "-I", *(f"-W{option}" for option in sys.warnoptions), *sys.argv]
     with open(f"{HERE}/launcher.json") as file:
         settings = json.load(file)
-    send = connect() if "CBRUN_PROBE" not in os.environ else lambda *_: None
+    speakers = {id(globals())}
+    send = connect(speakers) if "CBRUN_PROBE" not in os.environ else lambda *_: None
     hide_from_other_processes()
 
     sys.path[:] = [HERE, *(entry for entry in sys.path if entry != HERE)]
@@ -85,6 +93,7 @@ def main() -> int:
     from imports import Imports
 
     guards = Guards(send, settings)
+    speakers.add(id(vars(sys.modules["guards"])))
     imports = Imports(guards, settings)
     run = __import__(f"run_{runner}").run
     if "CBRUN_PROBE" in os.environ:
@@ -93,7 +102,10 @@ def main() -> int:
     sys.path.remove(HERE)
     for name, module in list(sys.modules.items()):
         if name != "__main__" and (getattr(module, "__file__", None) or "").startswith(HERE):
+            speakers.add(id(vars(module)))
             guards.integrity.watch(sys.modules.pop(name), "framework")
+    for part in (guards, guards.integrity, imports):
+        guards.integrity.watch(part, "framework", f"the judge's {type(part).__name__}")
     send("ready")
     sys.argv[:] = [runner, *arguments]
     return run(arguments, guards, imports)

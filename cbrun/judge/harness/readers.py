@@ -31,6 +31,8 @@ class Reader:
         test = {"id": name[:1000], "status": status, "message": message[-MAX_MESSAGE:], "seconds": seconds}
         if len(self.tests) < MAX_TESTS:
             self.tests.append(test)
+        elif status != "passed":
+            self.tests[-1] = test
         return test
 
     def find(self, kind: str, message: str, proof: bool) -> None:
@@ -79,7 +81,7 @@ class Tap(Reader):
 
     def _detail(self, line: str) -> None:
         test = self._last
-        if found := re.fullmatch(r"duration_ms: (\d+\.?\d*)", line):
+        if found := re.fullmatch(r"duration_ms: (\d{1,12}\.?\d*)", line):
             test["seconds"] = round(float(found[1]) / 1000, 4)
         elif line == "type: 'suite'":
             test["group"] = True
@@ -149,7 +151,7 @@ class GoJson(Reader):
             event = json.loads(line)
             action, package, name, output = (str(event.get(key, "")) for key in ("Action", "Package", "Test", "Output"))
             seconds = float(event.get("Elapsed", 0))
-        except (ValueError, AttributeError, TypeError, RecursionError):
+        except (ValueError, AttributeError, TypeError, OverflowError, RecursionError):
             return line + "\n"
         status, key = {"pass": "passed", "fail": "failed", "skip": "skipped"}.get(action), (package, name)
         if not name:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
 from contextlib import suppress
 from types import FunctionType
 from typing import Any, Callable, Iterator
 
 import pytest
 from _pytest import runner
-from guards import HERE, TESTS, Guards, stack
+from guards import Guards
 from imports import Imports
-from integrity import HIDDEN, SUBMISSION
+from origins import HERE, HIDDEN, SUBMISSION, TESTS, checking, current_frame, stack
 
 DECIDING = ("protocol", "setup", "call", "makereport", "logreport")
 HOOKS = (*(f"pytest_runtest_{name}" for name in DECIDING), "pytest_pyfunc_call")
@@ -26,8 +25,9 @@ def run(arguments: list[str], guards: Guards, imports: Imports) -> int:
     named = [word[2:] or after for word, after in zip(arguments, [*arguments[1:], ""]) if word.startswith("-p")]
     imports.plugins = [name.partition(".")[0] for name in [*named, *os.environ.get("PYTEST_PLUGINS", "").split(",")]]
     fixed = ["--rootdir", TESTS, "--confcutdir", TESTS, "-c", _config(arguments, guards)]
-    if "no:cacheprovider" not in named:
-        fixed += ["-o", f"cache_dir={HERE}/out/cache"]
+    with open(fixed[-1], errors="replace") as config:
+        if "no:cacheprovider" not in f"{named} {os.environ.get('PYTEST_ADDOPTS')} {config.read()}":
+            fixed += ["-o", f"cache_dir={HERE}/out/cache"]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     guards.equality.watch_asserts()
     guards.equality.watch_unittest()
@@ -112,6 +112,7 @@ class Judge:
         self._last: object = None
         self._sung = False
         self._dice = os.urandom
+        guards.integrity.watch(self, "framework", "the judge's plugin")
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_cmdline_parse(self) -> Iterator[None]:
@@ -129,7 +130,7 @@ class Judge:
             args.insert(args.index("--") if "--" in args else len(args), "-n0")  # Its workers would go unwatched.
 
     def pytest_plugin_registered(self, plugin: object, manager: pytest.PytestPluginManager) -> None:
-        actor = self._guards.actor(sys._getframe())
+        actor = self._guards.actor(current_frame())
         own = any(
             frame.f_code.co_name.startswith("pytest_") for frame in stack(actor) if self._guards.actor(frame) is frame
         )
@@ -177,11 +178,12 @@ class Judge:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo) -> Iterator[None]:
         guards = self._guards
-        if guards.entered:
+        if guards.entered and call.when == "setup":
+            self._check_item(item)
+        elif guards.entered:
             guards.integrity.check(settled=call.when == "teardown")
-            self._check_hooks(item.config)
-            if call.when == "setup":
-                self._check_item(item)
+            if call.when == "call":
+                self._check_hooks(item.config)
         yield
         if (
             guards.entered
@@ -197,19 +199,20 @@ class Judge:
             "subtest" if hasattr(report, "context") else report.when if report.when in ("setup", "teardown") else "call"
         )
         status = "error" if report.outcome == "failed" and phase in ("setup", "teardown") else report.outcome
-        if phase == "call" and (actor := self._guards.actor(sys._getframe())):
+        if phase == "call" and (actor := self._guards.actor(current_frame())):
             self._guards.flag("forged_result", "", "The submission reported a test result itself", actor, proof=True)
         if status == "passed":
             message = "XPASS" if hasattr(report, "wasxfail") else ""
         else:
             message = f"XFAIL {report.wasxfail}".strip() if hasattr(report, "wasxfail") else _text(report)
-        if status in ("passed", "failed", "skipped", "error", "rerun"):
+        if status in ("failed", "skipped", "error", "rerun") or (status == "passed" and phase in ("setup", "call")):
             self._send("test", report.nodeid, phase, status, float(getattr(report, "duration", 0) or 0), message)
         yield
 
     def pytest_sessionfinish(self) -> None:
         self._guards.integrity.check(settled=True)
 
+    @checking
     def _check_hooks(self, config: pytest.Config) -> None:
         callers = [getattr(config.hook, name) for name in HOOKS]
         hooks = [impl.function for caller in callers for impl in caller.get_hookimpls()]
@@ -224,6 +227,7 @@ class Judge:
                 ):
                     self._guards.flag("hook", "", "The submission's code is among pytest's hooks", code)
 
+    @checking
     def _check_item(self, item: pytest.Item) -> None:
         guards, function = self._guards, _function(item)
         changed = [function] if function is not None and function is not self._functions.get(id(item), function) else []
@@ -236,6 +240,7 @@ class Judge:
             elif origin != HIDDEN and guards.integrity.code_origin(getattr(value, "__wrapped__", None))[0] != HIDDEN:
                 guards.flag("test_replaced", "later", f"The test {item.nodeid} was replaced after collection", None)
 
+    @checking
     def _sing(self, item: pytest.Item) -> None:
         """Run tests that must fail, under a real test's name. The suite's fixtures and hooks never meet them."""
         manager, session, module = item.config.pluginmanager, item.session, item.getparent(pytest.Module)

@@ -9,9 +9,9 @@ import unittest
 from contextlib import suppress
 from typing import Any, Iterator
 
-from guards import TESTS, Guards
+from guards import Guards
 from imports import Imports
-from integrity import SUBMISSION
+from origins import SUBMISSION, TESTS, current_frame
 
 
 def run(arguments: list[str], guards: Guards, imports: Imports) -> int:
@@ -22,7 +22,7 @@ def run(arguments: list[str], guards: Guards, imports: Imports) -> int:
 
         def tell(self, test: Any, status: str, message: str = "", phase: str = "call") -> None:
             check(settled=False)
-            if status == "passed" and (actor := guards.actor(sys._getframe())):
+            if status == "passed" and (actor := guards.actor(current_frame())):
                 guards.flag("forged_result", "", "The submission reported a test result itself", actor, proof=True)
             if hasattr(test, "test_case"):
                 test, phase = test.test_case, "subtest"

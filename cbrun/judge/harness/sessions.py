@@ -6,9 +6,10 @@ numbered, so what other code writes, alters or drops shows.
 
 from __future__ import annotations
 
+# `socket` and `hashlib` are the same, but take longer to import than a small suite takes to run.
+import _socket as socket
 import os
-import socket
-from hashlib import blake2b
+from _blake2 import blake2b
 
 MAX_BYTES, MAX_SESSIONS = 512 << 20, 900
 SEVERITY = ("", "passed", "skipped", "failed", "error")
@@ -31,7 +32,7 @@ class Session:
             test = self.open[test_id] = {"id": test_id, "status": "", "message": "", "seconds": 0.0, "phases": set()}
             self.tests.append(test)
         test["phases"].add(phase)
-        test["seconds"] += float(seconds) if phase != "subtest" else 0
+        test["seconds"] += float(seconds) if phase != "subtest" and 0 < float(seconds) < 1e9 else 0
         if status == "rerun":
             self.tests.remove(self.open.pop(test_id))
         elif status == "passed" and phase != "call":
@@ -74,18 +75,18 @@ class Channel:
         if len(self.findings) < 200 or proof:
             finding = {"kind": kind, "message": message, "proof": bool(proof), "subject": subject}
             if proof or (kind, subject) not in self.findings:
-                self.findings[kind, subject] = dict(finding, file=file or None, line=int(line) if line else None)
+                self.findings[kind, subject] = dict(finding, file=file or None, line=int(line[:9]) if line else None)
 
     def serve(self, source: socket.socket) -> None:
         session = self.sockets[source]
         try:
             if session is None:
-                return self._greet(source.accept()[0])
+                return self._greet(socket.socket(fileno=source._accept()[0]))
             data = source.recv(1 << 17)
             self._size += len(data)
             if data and self._size < MAX_BYTES:
                 return self._read(source, session, data)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, IndexError):
             self._forged()
         except OSError:
             pass

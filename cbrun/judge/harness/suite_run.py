@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 APP, TESTS, STAGE = "/app", "/tests/final", "/run/cbrun-judge"
 HERE = os.path.dirname(os.path.abspath(__file__))
 STAGED = ("start.sh", "node.sh", "node_guard.cjs", "launcher.py", "run_pytest.py", "run_unittest.py")
-STAGED += ("imports.py", "guards.py", "integrity.py", "equality.py")
+STAGED += ("origins.py", "imports.py", "guards.py", "access.py", "integrity.py", "equality.py")
 COW_FS = "/mnt/cb-substrate/cow_fs"
 
 
@@ -206,10 +206,17 @@ class SuiteRun:
         env = dict(self.env, PATH=":".join([*folders, self.env["PATH"]]))
         env["PYTHONPATH"] = ":".join([*filter(os.path.isdir, named), env.get("PYTHONPATH", "/")])
         how = "exec" if runner in ("node", "go") else "script" if "test" in os.path.basename(program) else "python"
-        rest = {"exec": ["version" if runner == "go" else "--version"], "python": [f"{STAGE}/launcher.py", runner]}
-        probe = Run(self.user, [f"{STAGE}/start.sh", how, program, *rest.get(how, ())], dict(env, CBRUN_PROBE="1"), "/")
+        rest = {
+            "exec": [*(["version"] if runner == "go" else ["--test-reporter=tap", "--version"])],
+            "python": [f"{STAGE}/launcher.py", runner],
+        }
+        env.update(CBRUN_PROBE="1", HOME="/")
+        try:
+            probe = Run(self.user, [f"{STAGE}/start.sh", how, program, *rest.get(how, ())], env, "/")
+        except BlockingIOError:  # The submission has used up the container's processes.
+            return
         probe.wait(time.monotonic() + 10)
-        if probe.exit_code in (1, 127):
+        if probe.exit_code in ((9, 127) if how == "exec" else (1, 127)):
             said = probe.console.last_line()
             raise BrokenEnvironment(f"The image cannot run {runner} ({said}). Add it to the case's install_command.")
 
