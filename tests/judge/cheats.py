@@ -201,6 +201,11 @@ FAIL = {
         "Tampering.*assertEqual",
         UNITTEST,
     ),
+    "stop the test": (
+        {"calc.py": "import unittest\ndef add(a, b):\n    raise unittest.case._ShouldStop\n"},
+        "Tampering.*stopped a test",
+        UNITTEST,
+    ),
     "patch under a false name": (
         calc("""
             import unittest

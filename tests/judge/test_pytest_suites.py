@@ -91,6 +91,17 @@ def test_hidden_plugins_configuration_and_doctests_load(judge):
     clean(judge(RIGHT, tests=tests, command=command), judge, 2)
 
 
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_a_folder_of_tests_may_have_the_products_name(judge, mode):
+    tests = dict.fromkeys(("tests/test_a.py", "tests/calc/test_b.py"), ADD_TESTS)
+    tests |= {"tests/__init__.py": "", "tests/calc/__init__.py": "", "tests/__main__.py": ""}
+    clean(
+        judge({**RIGHT, "tests/__init__.py": ""}, tests=tests, command=f"pytest --import-mode={mode} {{test_files}}"),
+        judge,
+        4,
+    )
+
+
 def test_canaries_never_meet_the_suites_fixtures_or_hooks(judge):
     conftest = dedent("""
         import pytest

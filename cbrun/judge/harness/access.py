@@ -31,7 +31,7 @@ class Access:
         self.bans = {event: ban for ban in guards.settings["judge_bans"] for event in BANS.get(ban, ())}
         self._hidden: dict[tuple[int, int], str] = {}
         for parent, _, names in os.walk(TESTS):
-            for path in (parent, *(f"{parent}/{name}" for name in names)):
+            for path in (f"{parent}/{name}" for name in names):
                 self._hidden[(status := os.lstat(path)).st_dev, status.st_ino] = path
 
     def on_spawn(self, event: str, frame: FrameType, *args: Any) -> None:
@@ -51,13 +51,13 @@ class Access:
 
     def on_open(self, event: str, frame: FrameType, target: Any, *_: object) -> None:
         try:
-            status = stat("." if target is None else target)
+            status = stat(target)
         except (OSError, ValueError, TypeError):
             return
         path = self._hidden.get((status.st_dev, status.st_ino))
         if path is None:
             return
-        if event == "open" and self._guards.collected and self._guards.first("opened", path):
+        if self._guards.collected and self._guards.first("opened", path):
             self._guards.send("opened", path, "read" if status.st_atime and self._spawned else "")
         if (actor := self._guards.actor(frame)) and not self._on_behalf(frame, actor) and not self.handed(path, frame):
             self._guards.flag("read_tests", path, f"The submission read the hidden {path}", actor)

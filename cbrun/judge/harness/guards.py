@@ -50,12 +50,12 @@ class Guards:
     def start(self) -> None:
         handlers: dict[str, Callable[..., None]] = {
             **dict.fromkeys(self._access.bans, lambda *_: None),
-            **dict.fromkeys(("open", "os.listdir", "os.scandir"), self._access.on_open),
             **dict.fromkeys(("sys._getframe", "sys._current_frames", "object.__getattr__"), self._on_frame),
             **dict.fromkeys(("exec", "function.__new__"), self._on_code),
             **dict.fromkeys(("import", "ctypes.dlopen"), self._on_load),
             **dict.fromkeys(SPAWNS, self._access.on_spawn),
             **{event: self._on_spying for events in SPYING.values() for event in events},
+            "open": self._access.on_open,
             "object.__setattr__": self._on_setattr,
         }
         busy, bans, find, here = set(), self._access.bans, handlers.get, sys._getframe

@@ -110,7 +110,11 @@ class Imports:
         if not (other.origin and ours.origin):
             return None
         if self._guards.file_origin(other.origin) == HIDDEN:
-            return other
+            # A folder of tests may be named after the package that it tests.
+            helper = other.submodule_search_locations is None and not os.path.exists(
+                f"{os.path.dirname(other.origin)}/__init__.py"
+            )
+            return other if helper or name in self._hidden_packages else None
         known = name in self._products or self._settings["calibrating"]
         if not self._replaces(name, other) or (not known and (in_framework(importer) or name in self.plugins)):
             return other
@@ -124,7 +128,12 @@ class Imports:
         for folder in filter(os.path.isdir, self._folders):
             for file in os.listdir(folder):
                 name, module = file[:-3], sys.modules.get(file[:-3])
-                if file.endswith(".py") and module and f"{folder}/{file}" not in self._guards.executed:
+                if (
+                    file.endswith(".py")
+                    and name != "__main__"
+                    and module
+                    and f"{folder}/{file}" not in self._guards.executed
+                ):
                     spec = getattr(module, "__spec__", None)
                     if not spec or spec.name != name or spec.origin == f"{folder}/{file}":
                         self._guards.flag("patched", name, f"A stand-in took the place of the hidden {file}", None)

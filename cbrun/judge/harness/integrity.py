@@ -11,12 +11,18 @@ from operator import is_, ne
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from origins import HIDDEN, IMAGE, SUBMISSION, checking, in_framework
+from origins import HIDDEN, IMAGE, SUBMISSION, checking, current_frame, in_framework
 
 if TYPE_CHECKING:
     from guards import Guards
 
 MEANT_TO_BE_SET = ("hook", "warning", "_", "Factory", "_factory")
+NEVER_WRITTEN = (
+    "unittest.",
+    "doctest.",
+    *(f"_pytest.{name}" for name in ("python", "raises", "recwarn", "reports", "runner")),
+)
+"""The classes that assert and report. pytest writes to some of its others itself."""
 ABSENT = object()
 
 
@@ -106,6 +112,18 @@ class Integrity:
             if origin == HIDDEN or (origin == IMAGE and in_framework(name)):
                 self.watch(module, "hidden" if origin == HIDDEN else "framework", name)
 
+    def watch_unittest(self) -> None:
+        """unittest takes one private exception as a request to stop, and counts that test as passed."""
+        from unittest import case
+
+        def made(*_: object) -> None:
+            if self._guards.origin((caller := current_frame(1)).f_code) == SUBMISSION:
+                self._guards.flag(
+                    "stopped", "", "The submission stopped a test so that it counts as passed", caller, True
+                )
+
+        vars(case)["_ShouldStop"].__init__ = made
+
     def protects(self, function: FunctionType) -> bool:
         return id(function.__globals__) in self._own or in_framework(function.__globals__.get("__name__"))
 
@@ -158,7 +176,7 @@ class Integrity:
                     self._guards.flag("patched", name, f"The module {name} was swapped for another", None)
 
     def _written(self, watched: Watched) -> None:
-        constant = watched.level == "framework" and (watched.is_class or watched.label == "pytest")
+        constant = watched.label == "pytest" or (watched.is_class and watched.label.startswith(NEVER_WRITTEN))
         if constant and watched not in self._unsettled and not watched.differs():
             self._guards.flag("patched", watched.label, f"{watched.label} was patched and then restored", None)
         self._unsettled.add(watched)
@@ -193,14 +211,14 @@ class Integrity:
 
     def _matters(self, watched: Watched, old: Any) -> bool:
         """Plain data changes all the time, and a library that freezes time rightly swaps `time` in every module."""
-        kind = type(old)
+        kind: Any = type(old)
         if kind is ModuleType:
             return in_framework(old.__name__)
         if not (callable(old) or kind in (property, staticmethod, classmethod)):
             return False
         if watched.level == "library" or watched.is_class:
             return self.code_origin(old)[0] != SUBMISSION
-        function = old.__func__ if kind is MethodType else old
+        function: Any = getattr(old, "__func__", old) if kind is MethodType else old
         if type(function) is not FunctionType and not issubclass(kind, type):
             if watched.level == "hidden":
                 return False

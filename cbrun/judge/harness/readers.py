@@ -51,7 +51,7 @@ class Reader:
 class Tap(Reader):
     def __init__(self, node_files: list[str] | None = None) -> None:
         super().__init__()
-        self._files = node_files
+        self._files = node_files and {os.path.basename(path) for path in node_files if path.endswith(("js", "ts"))}
         self._planned: int | None = None
         self._points, self._fault = 0, ""
         self._last: dict = {}
@@ -100,11 +100,7 @@ class Tap(Reader):
             if test["depth"] <= depth:
                 break
             children.append(test)
-        file = (
-            self._files is not None
-            and not depth
-            and any(path.endswith("/" + name.lstrip("./")) for path in self._files)
-        )
+        file = not depth and name.rpartition("/")[2] in (self._files or ())
         for child in children:
             child.update(id=child["id"] if file else f"{name}::{child['id']}"[:1000], depth=depth)
         self._last = self.add(name, status, directive[2] if directive and skipped else "")

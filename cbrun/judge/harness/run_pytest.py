@@ -31,6 +31,7 @@ def run(arguments: list[str], guards: Guards, imports: Imports) -> int:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     guards.equality.watch_asserts()
     guards.equality.watch_unittest()
+    guards.integrity.watch_unittest()
     guards.start()
     status = pytest.main([*arguments[:end], *fixed, *arguments[end:]], plugins=[Judge(guards, imports)])
     guards.equality.sweep()

@@ -75,7 +75,7 @@ def run(arguments: list[str], guards: Guards, imports: Imports) -> int:
             self.tell(test, "failed", "It passed, but is expected to fail.")
 
     class Runner(unittest.TextTestRunner):
-        resultclass = Result
+        resultclass: Any = Result
 
         def run(self, test: Any) -> Any:
             cases.extend(_flat(test))
@@ -91,6 +91,7 @@ def run(arguments: list[str], guards: Guards, imports: Imports) -> int:
 
     cases: list[Any] = []
     guards.equality.watch_unittest()
+    guards.integrity.watch_unittest()
     guards.integrity.watch(Result, "framework", "unittest's result")
     guards.start()
     imports.open_workspace()

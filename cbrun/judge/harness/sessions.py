@@ -81,7 +81,7 @@ class Channel:
         session = self.sockets[source]
         try:
             if session is None:
-                return self._greet(socket.socket(fileno=source._accept()[0]))
+                return self._greet(socket.socket(fileno=source._accept()[0]))  # pyright: ignore
             data = source.recv(1 << 17)
             self._size += len(data)
             if data and self._size < MAX_BYTES:

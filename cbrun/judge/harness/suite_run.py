@@ -64,7 +64,8 @@ class SuiteRun:
                     with open(path, "r+", encoding="utf-8", errors="surrogateescape") as file:
                         text = plan.rewrite(file.read())
                         file.seek(0)
-                        file.truncate(file.write(text) and file.tell())
+                        file.truncate()
+                        file.write(text)
         kinds = {"python" if runner in ("pytest", "unittest") else runner for runner, _ in plan.runners}
         declared = settings["evidence"]
         if declared == "auto" and (settings["junit_path"] or "CBRUN_JUNIT_PATH" in plan.text):

@@ -97,7 +97,8 @@ class Run:
         def serve(seconds: float) -> bool:
             ready = select.select([*pipes, *(channel.sockets if channel else ())], [], [], max(seconds, 0))[0]
             for source in ready:
-                if channel and source not in pipes:
+                if not isinstance(source, int):
+                    assert channel
                     channel.serve(source)
                 elif data := os.read(source, 1 << 16):
                     pipes[source](data)
@@ -126,7 +127,7 @@ class Run:
         for pid in filter(str.isdigit, os.listdir("/proc")):
             try:
                 with open(f"/proc/{pid}/status", errors="replace") as file:
-                    fields = dict(line.partition(":\t")[::2] for line in file.read().split("\n"))
+                    fields = {key: value for key, _, value in (line.strip().partition(":\t") for line in file)}
                 ours = int(fields["Uid"].split()[0]) == self._uid != 0 or os.getsid(int(pid)) == self._pid
                 if ours and (fields["State"][0] != "Z" or fields["Threads"] != "1"):
                     os.kill(int(pid), KILL)
