@@ -152,7 +152,7 @@ def _ask_engine() -> Engine:
     return Engine(
         id=info["ID"],
         version=info["ServerVersion"],
-        arch=ARCHITECTURES.get(info["Architecture"], info["Architecture"]),
+        arch=ARCHITECTURES.get(info["Architecture"]) or info["Architecture"],
         cpus=info["NCPU"],
         memory_mb=info["MemTotal"] >> 20,
         rootless="name=rootless" in (info.get("SecurityOptions") or []),

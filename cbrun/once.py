@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from cbrun.errors import CbrunError
 
@@ -24,7 +24,7 @@ def once(key: Hashable, make: Callable[[], T]) -> T:
             known = _results[key] = time.monotonic(), value
     if isinstance(known[1], CbrunError):
         raise known[1].with_traceback(None)
-    return known[1]
+    return cast(T, known[1])
 
 
 def forget(older_than_sec: float = 0) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-
 from support import ROOT, Cbrun
 
 KEPT = re.compile(

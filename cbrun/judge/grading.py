@@ -48,7 +48,7 @@ def suite_grading(suite: Suite) -> Grading:
         submission_dir="/app",
         docker_args=_cow_mount() if suite.cow_fs else (),
         timeout_sec=suite.timeout_sec or DEFAULT_TIMEOUT_SEC,
-        timeout_rule="at_least",
+        timeout_rule="at_least" if suite.timeout_sec else "default",
         grace_sec=30,
         calibrated=suite.has_reference and not suite.acceptance_script,
     )

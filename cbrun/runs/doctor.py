@@ -11,19 +11,17 @@ from urllib.parse import urlsplit
 from cbrun import docker, files
 from cbrun.agents.config import Agent
 from cbrun.agents.wiring import wire
-from cbrun.case import SCRIPTS, Case, Command, Image, Reach
+from cbrun.case import Case, Command, Image, Reach
 from cbrun.errors import CbrunError, InputError
 from cbrun.images import runtime
 from cbrun.images.build import ensure
 from cbrun.records import HostVisit, Limits
 from cbrun.render import render
 from cbrun.trial import network
-from cbrun.trial.container import scripts
 from cbrun.trial.gateway.rules import NOT_ALLOWED
 from cbrun.trial.job import Rules
 from cbrun.trial.secrets import Masker
 from cbrun.trial.session import Session
-from cbrun.trial.solve import open_container
 from cbrun.trial.stages import Stage
 
 LOW_DISK_GB, FULL_DISK_GB = 10, 1
@@ -122,8 +120,7 @@ def _inside(policy: network.Policy) -> Iterator[Check]:
         try:
             if access.needs_gateway:
                 slot.apply(policy)
-            open_container(box, stage)
-            box.put(scripts(command), SCRIPTS)
+            box.put(stage.files)
             box.execute(command, access.forwarded, said.extend, timeout_sec=90)
             visits = slot.visits()
         finally:

@@ -19,7 +19,7 @@ from typing import IO, Literal
 from msgspec import Struct
 
 from cbrun import docker
-from cbrun.bundle import Bundle
+from cbrun.bundle import Bundle, Entry
 from cbrun.case import SCRIPTS, TOOLS, Command
 from cbrun.errors import InfraError, Interrupted
 from cbrun.images.runtime import RUNTIME_DIR
@@ -65,6 +65,10 @@ class Ended(Struct, frozen=True):
     why: Literal["exit", "timeout", "stalled"]
     exit_code: int | None = None
 
+    @property
+    def how(self) -> str:
+        return f"exited with status {self.exit_code}" if self.why == "exit" else "ran out of time"
+
 
 class Trouble(Struct, frozen=True, kw_only=True):
     oom_killed: bool = False
@@ -73,7 +77,7 @@ class Trouble(Struct, frozen=True, kw_only=True):
 
 
 def scripts(*commands: Command) -> Bundle:
-    return Bundle.of({command.name: command.script for command in commands})
+    return Bundle.of({f"{SCRIPTS}/{command.name}": command.script for command in commands})
 
 
 class Container:
@@ -87,6 +91,8 @@ class Container:
         assert self._client.stdin and self._client.stdout
         self._orders, self._replies = self._client.stdin, self._client.stdout.fileno()
         self._heard, self._answered, self._killed = b"", False, False
+        self._untouched: set[Entry] = set()
+        """The files that were put in since a command last ran."""
 
     @property
     def alive(self) -> bool:
@@ -132,10 +138,17 @@ class Container:
     def put(self, archive: Path | Bundle, folder: str = "/") -> None:
         if archive and (complaint := self.unpack(archive, folder)):
             raise ContainerLost(f"cbrun's files could not be copied into the container: {complaint}")
+        self._untouched.update(archive.entries if isinstance(archive, Bundle) else ())
+
+    def _place(self, command: Command) -> str:
+        """An earlier command may have changed a script, so it is put in anew unless it has only just come."""
+        if not self._untouched.issuperset((script := scripts(command)).entries):
+            self.put(script)
+        return f"{SCRIPTS}/{command.name}"
 
     def run(self, command: Command) -> None:
         """Have the lifeline run one of cbrun's own scripts, which saves a `docker exec`."""
-        status, said = self.ask("run", path=f"{SCRIPTS}/{command.name}")
+        status, said = self.ask("run", path=self._place(command))
         if status:
             raise InfraError(f"{command.name} failed in the container: {docker.Result(status, said, b'').complaint}")
 
@@ -150,10 +163,11 @@ class Container:
         scope: Scope = "all",
         stalled: Callable[[int], bool] = lambda _: False,
     ) -> Ended:
-        """Run a command whose script is in place. `stalled` is asked twice a second, with the output's size so far."""
+        """`stalled` is asked twice a second, with the output's size so far."""
+        script, self._untouched = self._place(command), set()
         self.ask("alarm", math.ceil(timeout_sec) + ALARM_MARGIN_SEC, scope)
         deadline, size = time.monotonic() + timeout_sec, 0
-        argv = [*self.shape.exec_args(command, forwarded), self.name, f"{TOOLS}/bash", f"{SCRIPTS}/{command.name}"]
+        argv = [*self.shape.exec_args(command, forwarded), self.name, f"{TOOLS}/bash", script]
         with docker.start("exec", *argv, stderr=PIPE if err else STDOUT, env=forwarded) as client:
             sinks = {
                 pipe.fileno(): sink for pipe, sink in ((client.stdout, out), (client.stderr, err)) if pipe and sink

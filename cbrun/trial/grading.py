@@ -18,8 +18,8 @@ from cbrun.records import FinalReport
 from cbrun.trial.container import Container, ContainerLost, Ended, Scope, scripts
 from cbrun.trial.gateway.control import Slot
 from cbrun.trial.job import Trial
-from cbrun.trial.solve import Workbench, open_container
 from cbrun.trial.stages import JudgeStage, grading_commands, grading_policy, host_values
+from cbrun.trial.workbench import Workbench
 
 
 def reference_file(report: FinalReport | None) -> Bundle:
@@ -84,7 +84,8 @@ class Grader:
             box = session.discard(box)
         box = box or session.start(stage.shape)
         try:
-            open_container(box, stage, stage.access.forwarded)
+            box.put(stage.files)
+            stage.start_entrypoint(box, stage.access.forwarded)
             if stage.access.needs_gateway:
                 self.slot.apply(stage.policy)
             submission, place = evidence.submission, self.grading.submission_dir
@@ -119,7 +120,7 @@ class Grader:
         commands = grading_commands(trial.job, grading, calibrating=calibrating)
         if grading.files:
             box.put(grading.files.cached_tar())
-        box.put(grading.scripts + scripts(*commands) + reference, SCRIPTS)
+        box.put((grading.scripts + reference).under(SCRIPTS) + scripts(*commands))
         ended, deadline = Ended("exit"), time.monotonic() + evidence.timeout_sec + grading.grace_sec
         with trial.log(evidence.output) as out, trial.log(evidence.folder / "judge.log") as err:
             for command in commands:

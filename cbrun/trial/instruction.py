@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from cbrun.agents.config import Agent
+from cbrun.bundle import Bundle
 from cbrun.case import Case, Step
 from cbrun.render import render, render_text
 from cbrun.text import duration
@@ -10,6 +11,7 @@ from cbrun.trial.job import Rules
 
 MAX_ARGUMENT_BYTES = 120 << 10
 """Linux refuses one argument over 128 KiB, and a spec may add words of its own to it."""
+INSTRUCTION = "/cbrun/instruction.md"
 WHOLE_TASK = "/cbrun/task.md"
 
 
@@ -18,6 +20,9 @@ class Instruction(NamedTuple):
     by_reference: bool = False
     whole: str | None = None
     """What `text` points to at WHOLE_TASK, when nothing shorter would do."""
+
+    def files(self) -> Bundle:
+        return Bundle.of({INSTRUCTION: self.text} | ({WHOLE_TASK: self.whole} if self.whole else {}))
 
 
 def instruction(case: Case, step: Step, agent: Agent, rules: Rules, addition: str = "") -> Instruction:

@@ -13,7 +13,7 @@ from cbrun.agents.config import Agent
 from cbrun.agents.prices import Price
 from cbrun.case import Case, Grading, Step
 from cbrun.images.agent import Pinned
-from cbrun.records import NetworkMode, TrialRecord
+from cbrun.records import Finding, NetworkMode, TrialRecord
 from cbrun.trial.logs import Log
 from cbrun.trial.secrets import Masker
 from cbrun.trial.session import Session
@@ -80,6 +80,10 @@ class Trial:
         """Record what went wrong that was not the agent's doing. The first cause stands."""
         if not self.record.fault:
             self.note(fault=fault, error=message)
+
+    def remark(self, message: str) -> None:
+        """Record that the submission is not all that the agent made."""
+        self.note(findings=(*self.record.findings, Finding(kind="workspace", message=message)), needs_review=True)
 
     def saw(self, activity: str) -> None:
         self.activity, self.active = activity, time.monotonic()

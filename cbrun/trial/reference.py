@@ -19,7 +19,8 @@ from cbrun.trial.gateway.control import Slot
 from cbrun.trial.grading import Grader
 from cbrun.trial.instruction import Instruction
 from cbrun.trial.job import Trial
-from cbrun.trial.solve import Workbench
+from cbrun.trial.solve import Solve
+from cbrun.trial.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def play(trial: Trial, images: Images, slot: Slot) -> None:
     """Have `oracle` solve the one step of a trial, and leave the submission in its folder."""
     oracle, plain = from_spec(builtin_path("oracle")), replace(images, solve=images.judge, mounts=())
     with Workbench(trial, oracle, plain, Wiring(), slot) as bench:
-        bench.solve(trial.case.steps[0], Instruction(""), trial.folder)
+        Solve(bench, trial.case.steps[0], trial.folder).run(Instruction(""))
     if trial.record.fault:
         raise InfraError(f"The reference solution could not be played: {trial.record.error}", fault=trial.record.fault)
 

@@ -13,12 +13,11 @@ from cbrun.images.agent import Images
 from cbrun.images.build import dockerfiles
 from cbrun.render import render
 from cbrun.runfolder import RECORD, REPORT
-from cbrun.trial.container import scripts
 from cbrun.trial.gateway.control import replay_files
 from cbrun.trial.instruction import Instruction
 from cbrun.trial.job import Job
 from cbrun.trial.secrets import Masker
-from cbrun.trial.stages import JudgeStage, SolveStage, Stage, entrypoint_command, grading_commands, grading_policy
+from cbrun.trial.stages import JudgeStage, SolveStage, Stage, grading_commands, grading_policy
 
 _placed: dict[str, Path] = {}
 
@@ -54,6 +53,10 @@ def _place(bundle: Bundle, target: Path) -> None:
     _placed[bundle.digest] = target
 
 
+def _named(*commands: Command | None) -> Bundle:
+    return Bundle.of({command.name: command.script for command in commands if command})
+
+
 class Scripts:
     """Collects what each part of a step runs, and writes it. The hidden files are written only for the judge's part."""
 
@@ -70,7 +73,7 @@ class Scripts:
         solve, submission = stage.solve(step), step.submission
         commands = [stage.prepare, *step.before, stage.setup(step), stage.hand_over(step)]
         others = [stage.version(step), stage.solve(step, resume=True), submission.collect, *submission.hooks]
-        self._write(scripts(*filter(None, [*commands, *others, *(check.command for check in step.checks), solve])))
+        self._write(_named(*commands, *others, *(check.command for check in step.checks), solve))
         self._write(replay_files(policy) if stage.access.needs_gateway else NOTHING)
         reference = step.reference.files if stage.agent.is_oracle and step.reference else NOTHING
         secret = {**stage.wiring.forwarded, **stage.access.forwarded, **self._job.case.forward}
@@ -91,7 +94,7 @@ class Scripts:
         grading = self._step.grading
         if stage:
             commands = grading_commands(self._job, grading)
-            helpers = grading.scripts + scripts(*commands, *filter(None, [grading.shell])) + reference
+            helpers = grading.scripts + _named(*commands, grading.shell) + reference
             self._write(helpers)
             fresh = isinstance(stage, JudgeStage)
             if fresh and stage.access.needs_gateway:
@@ -113,8 +116,7 @@ class Scripts:
         names = {f"inputs/{name}.tar": bundle for name, bundle in inputs.items() if bundle}
         for name, bundle in names.items():
             _place(bundle, self._folder / name)
-        entrypoint = entrypoint_command(stage)
-        self._write(scripts(entrypoint) if entrypoint else NOTHING)
+        self._write(_named(entrypoint := stage.entrypoint))
         arguments = stage.shape.run_args()
         # The slot's volume is the one argument that a replay has a name of its own for.
         sockets = next((at for at, word in enumerate(arguments) if ",dst=/run/cbrun-gateway," in word), None)

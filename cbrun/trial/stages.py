@@ -21,11 +21,11 @@ from cbrun.images.toolkit import toolkit_dir
 from cbrun.records import Limits
 from cbrun.render import render
 from cbrun.trial import logfile, network
-from cbrun.trial.container import Shape
+from cbrun.trial.container import Container, Shape
+from cbrun.trial.instruction import INSTRUCTION
 from cbrun.trial.job import Job, Rules
 from cbrun.trial.network import Access, Policy
 
-INSTRUCTION = "/cbrun/instruction.md"
 CA_FILE = "/cbrun/ca.crt"
 DEFAULT_LIMITS = Limits(cpus=4, memory_mb=8192, pids=8192)
 
@@ -83,7 +83,10 @@ class Stage:
     ) -> None:
         self.image, self.access, self.limits = image, access, enforced(limits, engine)
         self.workdir = workdir or image.workdir or "/"
-        self.entrypoint = image.entrypoint if case.start_entrypoint else ()
+        self.entrypoint: Command | None = None
+        if case.start_entrypoint and image.entrypoint:
+            script = render("entrypoint.sh.j2", entrypoint=image.entrypoint)
+            self.entrypoint = Command(name="entrypoint.sh", script=script, user=None)
         online = access.needs_gateway or "--network=none" not in access.docker_args
         self.ca = trust.ca_bundle() if online else b""
         self.files = access.files + (Bundle.of({CA_FILE: self.ca}) if self.ca else NOTHING)
@@ -110,6 +113,10 @@ class Stage:
             user=image.user or "0",
             env=dict.fromkeys(trust.CA_VARIABLES if self.ca else (), CA_FILE) | access.env,
         )
+
+    def start_entrypoint(self, box: Container, forwarded: Mapping[str, str]) -> None:
+        if self.entrypoint:
+            box.execute(self.entrypoint, forwarded, lambda _: None, timeout_sec=60, scope="command")
 
 
 class JudgeStage(Stage):
@@ -231,10 +238,3 @@ class SolveStage(Stage):
             routing=routing,
         )
         return Command(name=name, script=script, user=self.user(step))
-
-
-def entrypoint_command(stage: Stage) -> Command | None:
-    """Starts the image's ENTRYPOINT, with a command that never ends, and leaves it running."""
-    if not stage.entrypoint:
-        return None
-    return Command(name="entrypoint.sh", script=render("entrypoint.sh.j2", entrypoint=stage.entrypoint), user=None)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cbrun import __version__, files
 from cbrun.case import Case, Step
-from cbrun.errors import CannotRun, Interrupted
+from cbrun.errors import CannotRun, InputError, Interrupted
 from cbrun.images import agent as agent_images
 from cbrun.records import FinalReport, TrialRecord
 from cbrun.runfolder import RECORD, REPORT, read_record
@@ -14,6 +14,7 @@ from cbrun.trial.session import Session
 from cbrun.trial.trial import SOLVED, run_trial
 
 DEFAULT_RULES = Rules()
+CULPRITS = {"engine": "the Docker engine", "build": "an image's build", "disk": "the disk", "judge": "the judge"}
 
 
 def _job(case: Case, rules: Rules) -> Job:
@@ -47,8 +48,9 @@ def judge_workspace(case: Case, submission: Path, out: Path, rules: Rules = DEFA
         raise Interrupted
     if not (out / REPORT).exists():
         if record.outcome == "not_run":
-            raise CannotRun(record.reason)
-        files.write_json(out / REPORT, FinalReport(reward=None, reason=record.reason, judge_error=record.reason))
+            raise (InputError if record.fault == "input" else CannotRun)(record.reason)
+        error = f"Nothing was judged, because {CULPRITS.get(record.fault or '', 'cbrun')} failed. {record.reason}"
+        files.write_json(out / REPORT, FinalReport(reward=None, reason=error, judge_error=error))
     return read_record(out / REPORT, FinalReport)
 
 

@@ -24,8 +24,9 @@ from cbrun.trial.job import Trial
 from cbrun.trial.reference import reference_report
 from cbrun.trial.replay import Scripts, link_or_copy
 from cbrun.trial.secrets import Masker, plain_url
-from cbrun.trial.solve import Workbench
+from cbrun.trial.solve import Solve
 from cbrun.trial.stages import host_values, solve_policy
+from cbrun.trial.workbench import Workbench
 
 SOLVED = "solved.json"
 """The record so far, once only judging is left. A folder that has it is never solved again."""
@@ -45,7 +46,7 @@ def run_trial(trial: Trial) -> TrialRecord:
 
 
 def _solve_and_grade(trial: Trial, agent: Agent, slot: Slot) -> None:
-    case, reports, going, earlier = trial.case, [], True, None
+    case, reports, banned, going, earlier = trial.case, [], [], True, None
     wiring = _wire(trial, agent)
     with trial.during("images"):
         images = _images(trial, agent)
@@ -62,13 +63,13 @@ def _solve_and_grade(trial: Trial, agent: Agent, slot: Slot) -> None:
                     text = instruction(case, step, agent, trial.rules)
                     trial.note(prompt_by_reference=trial.record.prompt_by_reference or text.by_reference)
                     scripts.add_solve(bench.stage, text, earlier and os.path.relpath(earlier, folder))
-                    bench.solve(step, text, folder)
+                    banned = Solve(bench, step, folder).run(text)
                 if not last:
                     earlier = _keep_submission(trial, step, folder)
                 elif step.grading.where != "live":
                     bench.close()
                     _mark_solved(trial)
-                report = _grade(trial, grader, scripts, folder, bench, reference, bench.findings)
+                report = _grade(trial, grader, scripts, folder, bench, reference, banned)
             reports.append(report)
             going = verdict.may_go_on(trial, step, report) and going
             _note_step(trial, step, report, folder)

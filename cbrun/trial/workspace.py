@@ -2,11 +2,12 @@
 
 import io
 import tarfile
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from isal import igzip
 
@@ -71,13 +72,24 @@ def save(container: str, folder: str | None, target: Path, masker: Masker, limit
             return _copy_masked(io.BufferedReader(_Joined(chunks())), archive, masker)
 
 
+@contextmanager
+def some_files(archive: Path, names: Iterable[str]) -> Iterator[Path]:
+    """A scratch tar of those regular files of a saved workspace. One whose name was masked is no longer that file."""
+    wanted = {f"./{name}" for name in names if "*" * 6 not in name}
+    with tempfile.NamedTemporaryFile(suffix=".tar") as scratch:
+        with tarfile.open(archive, "r|gz") as whole, tarfile.open(scratch.name, "w") as part:
+            for member in (member for member in whole if member.isreg() and member.name in wanted):
+                part.addfile(member, whole.extractfile(member))
+        yield Path(scratch.name)
+
+
 def pack(source: Path, target: Path) -> None:
     """Archive a user's folder, or check and take over their tar file."""
     if source.is_dir():
         from plumbum import local
 
         # COPYFILE_DISABLE keeps macOS from adding a ._ twin of each file.
-        command = local["tar"]["-cf", "-", "-C", source, "."].with_env(COPYFILE_DISABLE="1")
+        command: Any = local["tar"]["-cf", "-", "-C", source, "."].with_env(COPYFILE_DISABLE="1")
         with _archive(target) as archive, command.popen(stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as tar:
             archive.writelines(_chunks(cast(IO[bytes], tar.stdout)))
             complaint = tar.communicate()[1].decode(errors="replace").strip()

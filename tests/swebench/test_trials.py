@@ -1,6 +1,7 @@
 """Whole trials on stand-in images."""
 
 import json
+import subprocess
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -195,3 +196,14 @@ def test_a_workspace_over_the_limit_still_gives_the_whole_patch(cbrun, dataset, 
     trial = run(cbrun, "swebench", location, "--max-workspace-mb", 1, *specs)["mine"]
     assert trial["reward"] == 1
     assert "\n+20000\n" in cbrun.text(trial, "patch.diff")
+
+
+def test_a_key_in_a_binary_file_is_masked_in_the_patch(cbrun, dataset, row, calc_commits):
+    row["base_commit"], key = calc_commits[0], "made-up-1a2b3c4d5e6f"
+    spec = write_spec(cbrun.folder, f"{SOLVE}; printf '\\0%s' \"$MY_KEY\" >dump.bin", env_passthrough=["MY_KEY"])
+    trial = run(cbrun, "swebench", dataset(row), "--agent-spec", spec, env={"MY_KEY": key})["mine"]
+    (cbrun.folder / "applied").mkdir()
+    patch = cbrun.out / trial["dir"] / "patch.diff"
+    subprocess.run(["git", "apply", "--include=dump.bin", patch], cwd=cbrun.folder / "applied", check=True)
+    assert (cbrun.folder / "applied/dump.bin").read_bytes() == b"\0" + b"*" * len(key)
+    assert (trial["reward"], trial["masked_files"]) == (1, ["dump.bin"])
