@@ -205,3 +205,8 @@ class TrialRecord(Struct, frozen=True, kw_only=True):
     @property
     def has_verdict(self) -> bool:
         return self.outcome in ("passed", "failed")
+
+    @property
+    def is_done(self) -> bool:
+        """It has a verdict, or was graded by a benchmark that withholds its answers. No new try would add to it."""
+        return self.has_verdict or (self.outcome == "not_run" and "final_report" in self.logs)

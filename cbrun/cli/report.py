@@ -15,7 +15,8 @@ FORMATS = ("table", "md", "csv", "json", "html")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="a folder that was a run's --out")
+    parser.add_argument("runs", nargs="*", type=Path, metavar="RUN_DIR", help="a folder that was a run's --out")
+    parser.add_argument("--suite", type=Path, metavar="FILE", help="report on the folder that this suite runs into")
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of -o, else table")
     parser.add_argument("--public", action="store_true", help="keep hidden tests' names and text out")
     parser.add_argument("--rows", choices=("trials", "agents"), help="what a row of CSV is (default: trials)")
@@ -35,7 +36,14 @@ def main(args: argparse.Namespace) -> int:
     format = args.format or (ending if ending in FORMATS else "table")
     if args.rows and format != "csv":
         raise InputError("--rows is for --format csv.")
-    runs = [read_run(folder) for folder in args.runs]
+    folders: list[Path] = args.runs
+    if args.suite:
+        from cbrun.runs.request import read_suite
+
+        folders = [*folders, read_suite(args.suite).out_folder]
+    if not folders:
+        raise InputError("name a run's folder, as in `cbrun report benchmark/output/cbrun`, or give --suite.")
+    runs = [read_run(folder) for folder in folders]
     if output and output.name in (PLAN, RECORD, REPORT, "summary.json") and output.exists():
         raise InputError(f"{output} is one of a run's own records. Give -o another name.")
     runs = [public_run(run) for run in runs] if args.public else runs

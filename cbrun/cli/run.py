@@ -40,6 +40,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
+    from pathlib import Path
+
     from msgspec.structs import replace
 
     from cbrun import files, runfolder
@@ -52,6 +54,10 @@ def main(args: Namespace) -> int:
             raise InputError(f"{folder} was not made by running agents, so there is no command to resume.")
         request = replace(options.request_from(args, files.convert(last, Request, folder)), out=str(folder))
     options.require_cases(request)
+    if "suite" in args and not {"backend", "spec"} & vars(args).keys():
+        from cbrun.runs.lineup import check_suite
+
+        check_suite(Path(args.suite))
     if "dry_run" in args:
         from cbrun.runs.dry_run import dry_run
 

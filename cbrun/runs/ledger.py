@@ -64,8 +64,12 @@ class Ledger:
         for trial in (*self._last.values(), *self._earlier):
             self._count_cost(trial)
         self._due, self._changed = 0.0, True
+        # A command with work to do writes the plan first and the page last, so a page that is newer shows everything.
+        same = files.digest(plan) == files.digest(run.plan) and all(trial.is_done for trial in run.trials)
+        self._page_is_current = same and _written_at(self.folder / PAGE) > _written_at(self.folder / PLAN)
         try:
-            files.write_json(self.folder / PLAN, plan)
+            if not self._page_is_current:
+                files.write_json(self.folder / PLAN, plan)
         except OSError as error:
             raise InputError(f"--out {self.folder} cannot be written: {error.strerror}.") from None
 
@@ -93,6 +97,12 @@ class Ledger:
             for cell in self.plan.cells
         ]
         self.plan, self._changed = replace(self.plan, cells=tuple(cells)), True
+        _optional(PLAN, lambda: files.write_json(self.folder / PLAN, self.plan))
+
+    def forget_cap(self) -> None:
+        """A cap holds for `--resume` until it has stopped the run. To resume after that is to ask for more."""
+        request = {name: value for name, value in self.plan.request.items() if name != "max_cost_usd"}
+        self.plan = replace(self.plan, request=request)
         _optional(PLAN, lambda: files.write_json(self.folder / PLAN, self.plan))
 
     def run(self) -> Run:
@@ -135,8 +145,13 @@ class Ledger:
             print(short_form(self.run(), trials), flush=True)
 
         self.write_summary()
-        _optional(PAGE, page)
+        if not self._page_is_current:
+            _optional(PAGE, page)
         _optional("The matrix", matrix)
+
+
+def _written_at(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0
 
 
 def _optional(what: str, write: Callable[[], object]) -> None:

@@ -14,7 +14,7 @@ from cbrun.agents.config import Agent, Wiring, from_spec
 from cbrun.agents.spec import builtin_path
 from cbrun.agents.wiring import wire
 from cbrun.errors import InputError, suggest
-from cbrun.runs.request import AgentEntry, Request
+from cbrun.runs.request import AgentEntry, Request, read_suite, suite_error
 from cbrun.trial.job import Rules
 from cbrun.trial.secrets import plain_url
 
@@ -45,6 +45,15 @@ def agents_of(request: Request, *, need_models: bool = True) -> list[Agent]:
         if need_models and not agent.model and agent.spec.uses("model", "model_quoted"):
             raise InputError(f"{agent.backend} has a {{model}} placeholder and no default_model. Give --model.")
     return agents
+
+
+def check_suite(path: Path) -> None:
+    """Give the line of an agent whose files cannot be read, or whose settings its spec does not take."""
+    for number, entry in enumerate(read_suite(path).agents):
+        try:
+            _agent(entry)
+        except InputError as error:
+            raise suite_error(path, ["agents", number], str(error)) from None
 
 
 def _agent(entry: AgentEntry) -> Agent:

@@ -85,7 +85,7 @@ def plan_run(
             cell = Cell(blank=blank, attempts=attempts, case_hashes=hashes[case.id], source=source_key)
             job = Job(case=case, agent=agent, rules=rules, record=blank, clis=clis) if isinstance(case, Case) else None
             work.append(Work(cell, job))
-    unfinished = {_key(trial) for trial in run.trials if not trial.has_verdict}
+    unfinished = {_key(trial) for trial in run.trials if not trial.is_done}
     finished = all(item.cell.attempts and _key(item.cell.blank) not in unfinished for item in work if item.job)
 
     def attempts_of(cell: Cell) -> int:
@@ -95,12 +95,17 @@ def plan_run(
     # The stand-in for a case that could not be read holds no trial, and gives way to the mended case.
     mended = {(item.cell.blank.case_id, item.cell.blank.config_hash) for item in work if item.job}
     kept = {key: cell for key, cell in cells.items() if cell.case_hashes or (key[0], key[2]) not in mended}
+    if resume and (others := (unfinished & kept.keys()) - {_key(item.cell.blank) for item in work}):
+        names = ", ".join(f"{kept[key].blank.case_id} × {kept[key].blank.label}" for key in sorted(others)[:5])
+        log.warning("Earlier commands also left trials without a verdict (%s). Repeat those to finish them.", names)
+    # The default root depends on the working folder and the environment, which a resume may not share.
+    root = source.location if source.benchmark == "codingbench" else None
     plan = replace(
         old,
         cells=tuple((kept | {_key(item.cell.blank): item.cell for item in work}).values()),
         sources=old.sources | {source_key: msgspec.to_builtins(source)},
         configs=old.configs | {files.digest(config): config for config in configs},
-        request=msgspec.to_builtins(replace(request, force_image=None, max_cost_usd=None)),
+        request=msgspec.to_builtins(replace(request, force_image=None, cases_root=root)),
     )
     return plan, work
 
@@ -110,15 +115,19 @@ def configure(
 ) -> tuple[list[Agent], list[Config]]:
     """Give each CLI its exact version. A run that goes on keeps the one that `latest` first resolved to."""
     rules, found = lineup.rules_of(request), {}
-    going_on = {trial.config_hash for trial in run.trials if resume or not trial.has_verdict}
-    for agent in agents:
-        config = lineup.config_of(agent, lineup.wiring_of(agent, need_keys=False), rules)
+    drafts = [lineup.config_of(agent, lineup.wiring_of(agent, need_keys=False), rules) for agent in agents]
+    unfinished = [run.plan.configs[key] for key in {trial.config_hash for trial in run.trials if not trial.is_done}]
+    going_on = resume or any(not _distance(config, draft) for config in unfinished for draft in drafts)
+    # Where several versions fit: first one with work left, and otherwise the newest.
+    earlier = sorted(run.plan.configs.values(), key=lambda config: config in unfinished)[::-1]
+    pins = {(agent.backend, _wanted(agent).removeprefix("v")) for agent in agents}
+    for agent, config in zip(agents, drafts, strict=True):
         if toolkit := agent.spec.toolkit:
-            wanted = (agent.cli_version or os.environ.get(toolkit.version_env, "")).strip() or "latest"
-            earlier = [c for key, c in run.plan.configs.items() if key in going_on and c["name"] == agent.backend]
-            earlier.sort(key=lambda other, config=config: len(lineup.differences(other, config)))
-            if wanted.isalpha() and (earlier or dry):
-                version = earlier[0]["cli_version"] if earlier else wanted
+            wanted = _wanted(agent)
+            kin = [other for other in earlier if going_on and other["name"] == agent.backend and "cli_version" in other]
+            kin.sort(key=lambda other, own=config: (_distance(other, own), (own["name"], other["cli_version"]) in pins))
+            if wanted.isalpha() and (kin or dry):
+                version = kin[0]["cli_version"] if kin else wanted
             else:
                 version = resolve_version(toolkit, wanted)
             agent, config = replace(agent, cli_version=version), config | {"cli_version": version}
@@ -129,6 +138,16 @@ def configure(
         if label and uses > 1:
             raise InputError(f'{uses} different agents have the label "{label}". Give each its own.')
     return [agent for agent, _ in found.values()], [config for _, config in found.values()]
+
+
+def _wanted(agent: Agent) -> str:
+    toolkit = agent.spec.toolkit
+    return (agent.cli_version or (os.environ.get(toolkit.version_env, "") if toolkit else "")).strip() or "latest"
+
+
+def _distance(one: Config, other: Config) -> int:
+    """In how many things two configurations differ, their CLI's version aside."""
+    return len(lineup.differences(one | {"cli_version": None}, other | {"cli_version": None}))
 
 
 def check_instructions(cases: Sequence[Case | BrokenCase], agents: Sequence[Agent], rules: Rules) -> None:

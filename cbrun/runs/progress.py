@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import time
 from collections import Counter
@@ -57,10 +58,11 @@ class Progress:
     def ended(self, trial: Trial, record: TrialRecord, *, final: bool) -> None:
         seconds = time.monotonic() - self._running.pop(trial)
         self._busy_sec += seconds
-        self._outcomes[record.outcome] += final
+        outcome = "unscored" if record.is_done and not record.has_verdict else record.outcome
+        self._outcomes[outcome] += final
         position = f"[{self._outcomes.total()}/{self._total}]" if final else "[will retry]"
         why = "" if record.outcome == "passed" else f": {one_line(record.reason, 600)}"
-        log.info("%s %s %s in %s%s", position, record.outcome, _name(record), clock(seconds), why)
+        log.info("%s %s %s in %s%s", position, outcome, _name(record), clock(seconds), why)
 
     def _table(self) -> Any:
         from rich.console import Group
@@ -72,10 +74,14 @@ class Progress:
         table.add_column("trial", no_wrap=True, overflow="ellipsis", ratio=1)
         for heading in ("phase", "time", "last activity"):
             table.add_column(heading, no_wrap=True)
-        for trial in running:
+        # The totals must stay on the screen, however many jobs there are.
+        shown = list(running)[: max(1, shutil.get_terminal_size().lines - 5)]
+        for trial in shown:
             used = clock(now - trial.since) + (f" of {clock(trial.limit_sec)}" if trial.limit_sec else "")
             activity = f"{trial.activity}, {clock(now - trial.active)} ago" if trial.activity else ""
             table.add_row(*map(Text, (_name(trial.record), trial.phase, used, activity)))
+        if more := len(running) - len(shown):
+            table.add_row(f"and {more} more")
         done = self._outcomes.total()
         totals = [f"{done}/{self._total} done", *(f"{n} {outcome}" for outcome, n in self._outcomes.items() if n)]
         totals.append(f"{clock(now - self._began)} so far")

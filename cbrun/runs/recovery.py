@@ -2,26 +2,45 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cbrun import docker, files
-from cbrun.runfolder import RECORD, read_record
+from cbrun.errors import CbrunError
+from cbrun.runfolder import RECORD, Run, read_record
 from cbrun.trial import workspace
-from cbrun.trial.secrets import Masker
-from cbrun.trial.session import SAVE_LABEL, Claim, claims
+from cbrun.trial.secrets import Fingerprint, Masker
+from cbrun.trial.session import SAVE_LABEL, Claim, Session, claims
 from cbrun.trial.trial import SOLVED
 
 log = logging.getLogger(__name__)
 
 
-def recover(run_id: str, run_folder: Path | None = None) -> int:
+@contextmanager
+def taking_over(session: Session, run: Run) -> Iterator[None]:
+    """Clear up after a killed process of this run, before the block starts its own containers."""
+    killed = session.inherited or any(trial.dir and not trial.started_at for trial in run.trials)
+    if killed:
+        # Should saving fail, the claim must stay: it is the only means to mask what the containers hold.
+        session.left_work = session.inherited
+        recover(session.run_id, run.folder, claimed=session.inherited)
+        session.left_work = False
+    yield
+    # A `docker run` outlives the process that started it, so its container can appear after the first look.
+    if killed and not session.left_work:
+        recover(session.run_id, run.folder)
+
+
+def recover(run_id: str, run_folder: Path | None = None, *, claimed: bool = True) -> int:
     """The caller holds the run's lock. Returns how many containers and volumes were removed.
 
-    `run_folder` is where the run is now, if it has been moved.
+    `run_folder` is where the run is now, if it has been moved. Unless `claimed`, the claim in this cache is not
+    the dead process's own, and knows nothing of its secrets.
     """
     mine = f"--filter=label={docker.RUN_LABEL}={run_id}"
     claim = claims() / f"{run_id}.json"
-    fingerprints = read_record(claim, Claim).fingerprints if claim.exists() else None
+    fingerprints = read_record(claim, Claim).fingerprints if claimed and claim.exists() else None
     names = docker.run("ps", "--all", "--quiet", "--no-trunc", mine).decode().split()
     if names:
         docker.attempt("kill", *names)
@@ -37,7 +56,7 @@ def recover(run_id: str, run_folder: Path | None = None) -> int:
     return len(names) + len(volumes)
 
 
-def _save(container: str, workdir: str, folder: Path, fingerprints: list | None) -> None:
+def _save(container: str, workdir: str, folder: Path, fingerprints: list[Fingerprint] | None) -> None:
     target = folder / "workspace.tar.gz"
     over = target.exists() and ((folder / RECORD).exists() or (folder / SOLVED).exists())
     if over or (folder.is_dir() and not (folder / "agent.log").exists()):
@@ -46,9 +65,15 @@ def _save(container: str, workdir: str, folder: Path, fingerprints: list | None)
         # Without its folder, or the means to mask it, the work is still kept: where only this user can read it.
         target = files.cache_root() / "rescued" / f"{'-'.join(folder.parts[-3:])}-{container[:8]}.tar.gz"
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for scrap in folder.glob(".*.part"):
+        scrap.unlink()
     masker = Masker.recognise(fingerprints or [], workspace.stream(container, workdir))
     try:
         workspace.save(container, workdir, target, masker, workspace.MAX_RESCUED_BYTES)
-        log.info("Saved the workspace of an unfinished trial as %s", target)
+        unmasked = ". Its secrets are not masked." if fingerprints is None else ""
+        log.info("Saved the workspace of an unfinished trial as %s%s", target, unmasked)
     except workspace.TooLarge:
         log.warning("The workspace of the unfinished trial %s is too large to save.", folder)
+    except OSError as error:
+        advice = "Its container is kept. Make room, and run this again."
+        raise CbrunError(f"{target} cannot be written: {error.strerror}. {advice}") from None

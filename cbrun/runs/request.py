@@ -1,6 +1,7 @@
 """What the user asked for: the flags, laid over a suite file or over the command that a run last had."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -86,8 +87,8 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
         return Path(self.out or DEFAULT_OUT)
 
     def source(self) -> Source:
-        if self.benchmark not in benchmarks.NAMES:
-            raise InputError(f'there is no benchmark "{self.benchmark}". {suggest(self.benchmark, benchmarks.NAMES)}')
+        if fault := _unknown_benchmark(self.benchmark):
+            raise InputError(fault)
         native = self.benchmark == "codingbench"
         if native and self.dataset:
             raise InputError("--dataset needs --benchmark. For cases in the CodingBench layout, give --cases-root.")
@@ -119,12 +120,25 @@ SOURCE_FIELDS = (
 
 
 def read_suite(path: Path) -> Request:
-    request = files.read_yaml(path, Request)
+    request, labels = files.read_yaml(path, Request), set()
+    if fault := _unknown_benchmark(request.benchmark):
+        raise suite_error(path, ["benchmark"], fault)
     for number, entry in enumerate(request.agents):
-        if fault := _fault_of(entry):
-            line = files.yaml_line(files.read_text(path), ["agents", number, fault[0]])
-            raise InputError(f"{path}:{line}: agents[{number}]: {fault[1]}")
+        if wrong := _fault_of(entry):
+            raise suite_error(path, ["agents", number, wrong[0]], wrong[1])
+        if entry.label and entry.label in labels:
+            raise suite_error(path, ["agents", number, "label"], f'an earlier agent has the label "{entry.label}".')
+        labels.add(entry.label)
     return anchored(request, path.parent)
+
+
+def suite_error(path: Path, keys: list[str | int], message: str) -> InputError:
+    agent = f"agents[{keys[1]}]: " if keys[0] == "agents" else ""
+    return InputError(f"{path}:{files.yaml_line(files.read_text(path), keys)}: {agent}{message}")
+
+
+def _unknown_benchmark(name: str) -> str | None:
+    return None if name in benchmarks.NAMES else f'there is no benchmark "{name}". {suggest(name, benchmarks.NAMES)}'
 
 
 def _fault_of(entry: AgentEntry) -> tuple[str, str] | None:
@@ -188,9 +202,12 @@ def load_env_file(path: Path) -> None:
     from dotenv.parser import parse_stream
 
     for binding in parse_stream(io.StringIO(files.read_text(path))):
-        if binding.error or (binding.key and binding.value is None):
-            text = binding.original.string
-            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+        text, value = binding.original.string, binding.value
+        line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+        sound = value is not None and "\0" not in value and re.fullmatch(r"[A-Za-z_][\w.-]*", binding.key or "")
+        if binding.error or (binding.key and not sound):
             raise InputError(f"{path}:{line}: this line is not of the form NAME=VALUE.")
+        if value and re.search(r"\$\{\w+\}|^\$[A-Z_][A-Z0-9_]*$", value) and not re.search(r"=\s*'", text):
+            raise InputError(f"{path}:{line}: variables are not expanded. Write the value, or put it in single quotes.")
         if binding.key and binding.value:
             os.environ[binding.key] = binding.value

@@ -1,11 +1,11 @@
 """Running a command's trials: in order of attempt, some at a time, trying again only what was not the agent's fault."""
 
 import logging
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from cbrun.records import TrialRecord
 from cbrun.runfolder import RECORD, try_name
 from cbrun.runs.ledger import Ledger
 from cbrun.runs.plan import Work
+from cbrun.text import count
 from cbrun.trial import faults
 from cbrun.trial.job import Job, Trial
 from cbrun.trial.replay import take_over
@@ -28,6 +29,11 @@ from cbrun.trial.trial import SOLVED
 log = logging.getLogger(__name__)
 
 BUILDERS = 2
+NO_SUCH_IMAGE = re.compile(
+    r"could not be pulled: .*(pull access denied|manifest unknown|no matching manifest|invalid reference format"
+    r"|(manifest for|failed to resolve reference) .*not found|: denied\b|unauthorized)"
+)
+"""The engine's words for a pull that no wait would mend. An outage or a registry's rate limit reads otherwise."""
 
 
 class Watcher(Protocol):
@@ -76,6 +82,8 @@ class Scheduler:
         self._running: dict[Future[TrialRecord], tuple[Ticket, Trial]] = {}
         self._prepared: dict[str, Future[object]] = {}
         self._dropped: dict[str, str] = {}
+        self._unpriced: set[str] = set()
+        self._stopping = False
         self._builders = ThreadPoolExecutor(BUILDERS)
 
     def enqueue(self, work: Sequence[Work]) -> int:
@@ -94,7 +102,7 @@ class Scheduler:
     def _is_due(self, job: Job, last: TrialRecord | None) -> bool:
         if job.agent is None:
             return bool(last and (self.ledger.folder / last.dir / SOLVED).exists())
-        return not (last and last.has_verdict)
+        return not (last and last.is_done)
 
     def drain(self, watcher: Watcher) -> None:
         with ThreadPoolExecutor(self.jobs) as workers, self._builders:
@@ -112,16 +120,16 @@ class Scheduler:
     def _turn(self, workers: ThreadPoolExecutor, watcher: Watcher) -> bool:
         """Start what can start, then wait for something to end. False when nothing is left."""
         if self.session.stop.is_set():
+            if not self._stopping:
+                log.warning("Stopping. The work of %s is being saved.", count(len(self._running), "running trial"))
+            self._stopping = True
             self._drop(list(self._queues.values()), "The run was interrupted before this trial started. Resume it.")
         elif self.max_cost_usd is not None and self.ledger.spent_usd >= self.max_cost_usd:
-            reason = (
-                f"The run has spent ${self.ledger.spent_usd:.2f}, which reaches --max-cost-usd. Resume it to go on."
-            )
-            self._drop(list(self._queues.values()), reason)
+            self._stop_at_cap()
         building = [future for future in self._prepared.values() if not future.done()]
         while (ticket := self._next(building)) is not None:
-            trial = self._open(ticket)
-            self._running[workers.submit(self.run, trial)] = ticket, trial
+            trial, solved = self._open(ticket)
+            self._running[workers.submit(self._try, trial, solved)] = ticket, trial
             watcher.started(trial)
         if not self._running and not any(queue.waiting or queue.retries for queue in self._queues.values()):
             return False
@@ -131,7 +139,22 @@ class Scheduler:
             ticket, trial = self._running.pop(future)
             self.ledger.add(record := future.result())
             watcher.ended(trial, record, final=not self._again(ticket, record))
+            self._mind_unknown_cost(ticket, record)
         return True
+
+    def _stop_at_cap(self) -> None:
+        if any(queue.waiting or queue.retries for queue in self._queues.values()):
+            spent = f"The run has spent ${self.ledger.spent_usd:.2f}, which reaches --max-cost-usd."
+            self._drop(list(self._queues.values()), f"{spent} Resume it with a higher cap, or with none.")
+            self.ledger.forget_cap()
+
+    def _mind_unknown_cost(self, ticket: Ticket, record: TrialRecord) -> None:
+        paid = ticket.job.agent and ticket.job.agent.can_follow_up and record.is_done
+        unknown = paid and self.max_cost_usd is not None and record.token_usage.cost_usd is None
+        if unknown and record.label not in self._unpriced:
+            self._unpriced.add(record.label)
+            cause = "Give its model's price with --prices." if record.token_usage.input_tokens else "It gave no usage."
+            log.warning("--max-cost-usd cannot count a trial of %s, whose cost is unknown. %s", record.label, cause)
 
     def _next(self, building: list[Future[object]]) -> Ticket | None:
         """Every case and agent gets an attempt before any gets the next. Only a paused agent is not waited for."""
@@ -159,21 +182,28 @@ class Scheduler:
             building.append(self._prepared[job.record.dir])
         return not self.prepare or self._prepared[job.record.dir].done()
 
-    def _open(self, ticket: Ticket) -> Trial:
-        """The next try of an attempt. A solve that is over is judged, never paid for twice."""
+    def _open(self, ticket: Ticket) -> tuple[Trial, Path | None]:
+        """The next try of an attempt, and the folder of its solve if that is over: it is never paid for twice."""
         blank = replace(ticket.job.record, attempt=ticket.attempt)
         last = self.ledger.last_try(blank)
-        before = self.ledger.folder / last.dir if last else None
-        solved = before if before and (before / SOLVED).exists() else None
-        number = last.tries + (not solved or (solved / RECORD).exists()) if last else 1
+        cell, made = self.ledger.folder / blank.dir, last.tries if last else 0
+        tries = [cell / try_name(ticket.attempt, number) for number in range(made, 0, -1)]
+        # It need not be the last try: one that was killed, or met a full disk, may not have taken the solve over.
+        solved = next((folder for folder in tries if (folder / SOLVED).exists()), None)
+        number = made if solved and solved == tries[0] and not (solved / RECORD).exists() else made + 1
         record = replace(blank, tries=number, dir=f"{blank.dir}/{try_name(ticket.attempt, number)}")
-        folder: Path = self.ledger.folder / record.dir
-        if solved and solved != folder:
-            with suppress(OSError):
-                take_over(solved, folder, SOLVED)
         if ticket.retried:
             once.forget(older_than_sec=backoff_sec(0))
-        return Trial(replace(ticket.job, record=record), folder, self.session)
+        return Trial(replace(ticket.job, record=record), self.ledger.folder / record.dir, self.session), solved
+
+    def _try(self, trial: Trial, solved: Path | None) -> TrialRecord:
+        try:
+            if solved and solved != trial.folder:
+                take_over(solved, trial.folder, SOLVED)
+            return self.run(trial)
+        except OSError as error:
+            reason = f"The trial's folder could not be written: {error.strerror}. Mend that, and resume the run."
+            return replace(trial.record, outcome="infra_error", fault="disk", reason=reason, error=reason)
 
     def _again(self, ticket: Ticket, record: TrialRecord) -> bool:
         """Act on a try's end. True if its attempt will be tried again."""
@@ -188,6 +218,8 @@ class Scheduler:
             self.retries = 0
         elif fault == "judge" and any(step.grading.where == "live" for step in ticket.job.case.steps):
             pass  # Only a new solve could be graded again, and the agent may be what broke the verifier.
+        elif fault == "build" and NO_SUCH_IMAGE.search(record.reason):
+            pass
         elif fault:
             if queue.faults_in_a_row:
                 self.session.pause(record.config_hash, backoff_sec(queue.faults_in_a_row - 1))
