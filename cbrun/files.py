@@ -32,7 +32,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: byte {error.start} is not UTF-8 (line {line}). Save the file as UTF-8.") from None
 
 
 def parse_json(text: str, where: str | Path) -> Any:
@@ -57,17 +58,28 @@ def read_json(path: Path, kind: type[T]) -> T:
 
 def read_yaml(path: Path, kind: type[T]) -> T:
     """Read a YAML file into `kind`. An error gives the line."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAMLError
+
+    from cbrun.fitting import load_yaml
 
     text = read_text(path)
     try:
-        data = YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, RecursionError) as error:
+        data = load_yaml(text, kind)
+    except (YAMLError, ValueError, KeyError, TypeError, RecursionError) as error:
         # The library's full message quotes the values, and one may be a key.
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", "it cannot be parsed")).split(" with value ")[0]
         raise InputError(f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
     return convert(data, kind, path, yaml_text=text)
+
+
+def read_settings(path: Path, kind: type[T]) -> T:
+    """Read a file that a person wrote, in JSON or else in YAML."""
+    from cbrun.fitting import fit
+
+    if path.suffix.lower() != ".json":
+        return read_yaml(path, kind)
+    return convert(fit(parse_json(read_text(path), path), kind), kind, path)
 
 
 def convert(data: Any, kind: type[T], where: str | Path, *, yaml_text: str = "") -> T:
@@ -82,7 +94,7 @@ def convert(data: Any, kind: type[T], where: str | Path, *, yaml_text: str = "")
     if wrong := re.search(r"unknown field `(.*)`|Invalid enum value '(.*)'", fault):
         hint = suggest(wrong[1] or wrong[2] or "", _choices(msgspec.inspect.type_info(kind), keys))
         keys += [wrong[1]] if wrong[1] else []
-    elif re.search(r"Expected `str.*got `(int|float|bool|date)`", fault):
+    elif re.search(r"Expected `(int \| )?str.*got `(int|float|bool|date)`", fault):
         hint = "Put the value in quotes."
     place = f"{where}:{yaml_line(yaml_text, keys)}" if yaml_text else where
     raise InputError(f"{place}: {f'{label}: ' if label else ''}{fault.replace('`', chr(34))}. {hint}".strip())

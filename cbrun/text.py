@@ -12,8 +12,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, width: int = 300) -> str:
-    line = " ".join(text.split())
-    return printable(line if len(line) <= width else line[: width - 1] + "…")
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def count(number: int, noun: str) -> str:
@@ -25,7 +25,7 @@ def duration(seconds: float) -> str:
     for unit, size in (("hour", 3600), ("minute", 60), ("second", 1)):
         if seconds >= size and seconds % size == 0:
             return count(int(seconds // size), unit)
-    return f"{seconds:g} seconds"
+    return f"{seconds:.10g} seconds"
 
 
 _mask: Callable[[str], str] = str

@@ -25,7 +25,7 @@ class Price(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def load_prices(path: Path) -> dict[str, Price]:
     """Read a `--prices` file. The keys are lower-case model names."""
-    listed = (files.read_json if path.suffix.lower() == ".json" else files.read_yaml)(path, dict[str, Any])
+    listed = files.read_settings(path, dict[str, Any])
     prices: dict[str, Price] = {}
     for model, entry in listed.items():
         price = files.convert(entry, Price, f"{path}: {model}")

@@ -53,7 +53,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     setup_timeout_sec: Annotated[float, Meta(gt=0, le=1e6)] = 120
     python_hook: Annotated[str, Meta(pattern=r"^cbrun\.agent_hooks:[a-z]\w*$")] | None = None
     files: tuple[str, ...] = ()
-    env: dict[VariableName, str | int] = {}
+    env: dict[VariableName, str] = {}
     version_command: str | None = None
     prompt_via: Literal["argument", "stdin", "file"] = "argument"
     resume_command: str | None = None
@@ -84,8 +84,10 @@ def builtin_path(backend: str) -> Path:
 
 
 def load_spec(path: Path) -> AgentSpec:
-    spec = (files.read_json if path.suffix.lower() == ".json" else files.read_yaml)(path, AgentSpec)
+    spec = files.read_settings(path, AgentSpec)
     for field, script in spec.scripts().items():
+        if re.search("[\0\ud800-\udfff]", script):
+            raise InputError(f"{path}: {field} holds a NUL or half of a surrogate pair. Double its backslash.")
         for word in PLACEHOLDER.findall(script):
             if meant := _near_miss(word):
                 raise InputError(f"{path}: {field} has the unknown placeholder {{{word}}}. Did you mean {{{meant}}}?")
@@ -117,7 +119,7 @@ def _check_syntax(spec: AgentSpec, path: Path) -> None:
     """Catch an unclosed quote before anything is spent. Old bashes, as on macOS, would refuse good scripts."""
     import sh
 
-    bash = sh.Command("bash").bake(_tty_out=False, _return_cmd=True, _ok_code=range(256), _err_to_out=True)
+    bash = sh.Command("bash").bake(_tty_out=False, _return_cmd=True, _ok_code=list(range(256)), _err_to_out=True)
     for field, script in {**spec.scripts(), "install_script": spec.install_script or ""}.items():
         complaint = str(bash("-n", "-O", "extglob", _in=script.replace("\r\n", "\n") + "\n"))
         if "unexpected EOF" in complaint or "unexpected end of file" in complaint:
