@@ -45,6 +45,19 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
-    return InputError(
-        f"{purpose} needs the optional extra '{extra}'. In cbrun's checkout, run: pip install '.[{extra}]'"
-    )
+    """Names the extra's own packages: cbrun is in no registry, and the folder that it came from may be gone."""
+    import shlex
+    import sys
+    from importlib.metadata import distribution
+    from pathlib import Path
+
+    installed = distribution("cbrun")
+    needs = (requirement.partition(";") for requirement in installed.requires or ())
+    packages = [package.strip() for package, _, marker in needs if marker.strip() == f"extra == '{extra}'"]
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        command = ["pipx", "inject", Path(sys.prefix).name]
+    elif (installed.read_text("INSTALLER") or "").strip() == "uv":
+        command = ["uv", "pip", "install", "--python", sys.executable]
+    else:
+        command = [sys.executable, "-m", "pip", "install"]
+    return InputError(f"{purpose} needs the optional extra '{extra}'. Run: {shlex.join([*command, *packages])}")
