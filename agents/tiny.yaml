@@ -1,5 +1,5 @@
 # An agent of your own, from a folder beside its spec. The next run picks up any edit to that folder.
-#   cbrun --case case010 --agent-spec agents/tiny.yaml --model openai/gpt-5.5 --env-file agents/openai.env
+#   cbrun --case case010 --agent-spec agents/tiny.yaml --model openai/gpt-5.5 --env-file agents/codex.env
 name: tiny
 files: [tiny]
 install_script: command -v python3 || { apt-get update -qq && apt-get install -y -qq --no-install-recommends python3; }
