@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,10 +14,11 @@ from cbrun.errors import InputError
 from cbrun.records import TrialRecord
 from cbrun.runfolder import PLAN, RECORD, REPORT, Cell, Plan, Run, try_name
 from cbrun.runs import execute, ledger, lineup, plan
+from cbrun.runs.ledger import attempt_of
 from cbrun.runs.plan import Work
 from cbrun.runs.request import Request
 from cbrun.text import count
-from cbrun.trial.job import Job
+from cbrun.trial.job import Job, Rules
 from cbrun.trial.replay import link_or_copy, take_over
 from cbrun.trial.session import new_run_id
 from cbrun.trial.trial import SOLVED
@@ -39,82 +41,139 @@ def open_original(path: Path) -> tuple[Run, list[TrialRecord]]:
     return Run(folder=path.resolve().parent, plan=Plan(run_id=""), trials=[record], earlier_tries=[]), [record]
 
 
-def rescore(
-    original: Run, trials: Sequence[TrialRecord], request: Request, flags: dict[str, object]
-) -> list[TrialRecord]:
-    """The new records, in the order of `trials`. `flags` are the parts of the Source that the user gave anew."""
+class Rescored(NamedTuple):
+    was: TrialRecord
+    now: TrialRecord
+    kept: str | None
+    """Why the trial could not be judged again, and keeps its record."""
+
+
+class _Group(NamedTuple):
+    """The trials of one cell of the original."""
+
+    cell: Cell
+    source: Source
+    trials: list[TrialRecord]
+
+
+def rescore(original: Run, trials: Sequence[TrialRecord], request: Request, flags: dict[str, object]) -> list[Rescored]:
+    """In the order of `trials`. `flags` are the parts of the Source that the user gave anew."""
     if original.plan.public:
         raise InputError(f"{original.folder} is a public export, which has no workspaces to judge.")
-    rules, out, folders = lineup.rules_of(request), request.out_folder, plan.Folders()
-    cells = {ledger.attempt_of(cell.blank)[:3]: cell for cell in original.plan.cells}
-    fallback = msgspec.to_builtins(request.source())
+    groups = _groups(original.plan, trials, request, flags)
+    loaded = list(zip(groups, _cases_of(groups), strict=True))
+    kept = {attempt_of(t): _obstacle(original.folder, t, case) for group, case in loaded for t in group.trials}
+    if all(kept.values()):
+        raise InputError(f"nothing here can be judged again: {'; '.join(sorted(set(filter(None, kept.values()))))}.")
+    _claim(out := request.out_folder)
+    layout, places = _Layout(original, request), {}
+    for group, case in loaded:
+        for trial in group.trials:
+            judge = not kept[attempt_of(trial)]
+            stale = trial.has_verdict and not judge
+            blank = layout.add(group, case if isinstance(case, Case) and not stale else None)
+            places[attempt_of(trial)] = attempt_of(blank)
+            if trial.dir:
+                _carry_over(original.folder / trial.dir, trial, out, blank, judge=judge)
+    records = _judge_all(request, list(layout.work.values()), original.plan.configs, [g.source for g in groups])
+    new = {attempt_of(record): record for record in records}
+    return [Rescored(trial, new[places[attempt_of(trial)]], kept[attempt_of(trial)]) for trial in trials]
 
-    def source_of(trial: TrialRecord) -> Source:
-        cell = cells.get(ledger.attempt_of(trial)[:3])
-        recorded = original.plan.sources.get(cell.source, fallback) if cell else fallback
-        return msgspec.convert({**recorded, **flags, "ids": (), "n_limit": None}, Source)
 
-    groups: dict[tuple[str, str, str], list[TrialRecord]] = {}
+def _groups(old: Plan, trials: Sequence[TrialRecord], request: Request, flags: dict[str, object]) -> list[_Group]:
+    """A trial that was copied out of its run has no cell there, and takes its case from where the flags say."""
+    cells, groups = {attempt_of(cell.blank)[:3]: cell for cell in old.cells}, {}
     for trial in trials:
-        groups.setdefault(ledger.attempt_of(trial)[:3], []).append(trial)
-    sources = {key: source_of(group[0]) for key, group in groups.items()}
-    cases: dict[tuple[str, str], Case | BrokenCase] = {}
-    for name, source in {files.digest(source): source for source in sources.values()}.items():
-        ids = tuple(key[0] for key in groups if sources[key] == source)
-        cases |= {(name, case.id): case for case in benchmarks.load(replace(source, ids=ids))}
-    _claim(out)
-    work: dict[tuple[str, str, str], Work] = {}
-    places = {}
-    for key, group in groups.items():
-        case = cases[files.digest(sources[key]), key[0]]
-        if isinstance(case, BrokenCase):
-            if any(trial.dir for trial in group):
-                raise InputError(case.reason)
-            hashes, blank = {}, group[0]
-        else:
-            hashes = case.hashes()
-            # The solve met the old specification and environment. Only the tests are today's.
-            hashes |= {
-                part: old for part, old in (cells[key].case_hashes if key in cells else {}).items() if part != "tests"
-            }
-            identity = cells[key].blank if key in cells else group[0]
-            blank = replace(
-                plan.about(identity, case, files.digest(hashes), rules), rescored_from=original.plan.run_id or "-"
-            )
-        merged = work.get(new_key := ledger.attempt_of(blank)[:3])
-        blank = merged.cell.blank if merged else replace(blank, dir=folders.place(blank), cbrun_version=__version__)
-        first = merged.cell.attempts if merged else 0
-        for attempt, trial in enumerate(group, first + 1):
-            places[ledger.attempt_of(trial)] = (*new_key, attempt)
-            _carry_over(original.folder, trial, out, replace(blank, attempt=attempt), case)
-        cell = Cell(blank=blank, attempts=first + len(group), case_hashes=hashes, source=files.digest(sources[key]))
-        job = Job(case=case, agent=None, rules=rules, record=blank) if isinstance(case, Case) else None
-        work[new_key] = Work(cell, job)
-    new = _judge_all(request, list(work.values()), original.plan.configs, list(sources.values()))
-    by_attempt = {ledger.attempt_of(trial): trial for trial in new}
-    return [by_attempt[places[ledger.attempt_of(trial)]] for trial in trials]
+        if (key := attempt_of(trial)[:3]) not in groups:
+            cell = cells.get(key) or Cell(blank=trial, attempts=1)
+            recorded = old.sources.get(cell.source) or msgspec.to_builtins(request.source())
+            groups[key] = _Group(cell, msgspec.convert({**recorded, **flags, "ids": (), "n_limit": None}, Source), [])
+        groups[key].trials.append(trial)
+    return list(groups.values())
 
 
-def _carry_over(root: Path, trial: TrialRecord, out: Path, blank: TrialRecord, case: Case | BrokenCase) -> None:
-    """Lay out a trial for judging. One that cannot be judged again keeps its record."""
-    name = f"{blank.dir}/{try_name(blank.attempt, 1)}"
-    old, new = root / trial.dir, out / name
+def _cases_of(groups: Sequence[_Group]) -> list[Case | BrokenCase]:
+    """Each group's case as it is today. A source is read once."""
+    loaded: dict[str, dict[str, Case | BrokenCase]] = {}
+    cases = []
+    for group in groups:
+        if (name := files.digest(group.source)) not in loaded:
+            ids = tuple(other.cell.blank.case_id for other in groups if other.source == group.source)
+            loaded[name] = {case.id: case for case in benchmarks.load(replace(group.source, ids=ids))}
+        cases.append(case := loaded[name][group.cell.blank.case_id])
+        if isinstance(case, BrokenCase) and any(trial.dir for trial in group.trials):
+            raise InputError(case.reason)
+    return cases
+
+
+def _obstacle(root: Path, trial: TrialRecord, case: Case | BrokenCase) -> str | None:
+    """Why a trial cannot be judged again."""
     if not trial.dir or isinstance(case, BrokenCase):
-        return
-    step = case.steps[-1]
-    whole = step.grading.where != "live" and (len(case.steps) == 1 or case.reward_rule == "final")
-    ended = trial.terminal_status or trial.has_verdict
-    take_over(old, new)
-    if whole and (old / step.submission.file_name).exists() and (ended or (old / SOLVED).exists()):
-        if trial.started_at:
-            files.write_json(new / SOLVED, trial)
+        return "it never ran"
+    folder, last = root / trial.dir, case.steps[-1]
+    if last.grading.where == "live":
+        return "it is graded in the live solve container"
+    if len(case.steps) > 1 and case.reward_rule == "mean":
+        return "its reward is the mean of its steps"
+    if not (folder / SOLVED).exists():
+        if not (trial.terminal_status or trial.has_verdict):
+            return "its solve did not end"
+        if len(case.steps) > 1 and all(step.name != last.name for step in trial.steps):
+            return "it did not reach its last step"
+    return None if (folder / last.submission.file_name).exists() else f"it has no {last.submission.file_name}"
+
+
+class _Layout:
+    """The cells of the new run. Versions of a case that differed only in their tests become one."""
+
+    def __init__(self, original: Run, request: Request) -> None:
+        self.work: dict[tuple[str, str, str], Work] = {}
+        self._plan, self._request, self._folders = original.plan, request, plan.Folders()
+
+    def add(self, group: _Group, case: Case | None) -> TrialRecord:
+        """The blank record of a trial's new attempt. Without `case`, it stays a trial of the tests that it met."""
+        blank, hashes, job = group.cell.blank, group.cell.case_hashes, None
+        if case:
+            today, rules = case.hashes(), self._rules(blank)
+            # The solve met the old specification and environment. Only the tests are today's.
+            hashes = today | hashes | {"tests": today["tests"]}
+            blank = replace(plan.about(blank, case, files.digest(hashes), rules), cbrun_version=__version__)
+            job = Job(case=case, agent=None, rules=rules, record=blank)
+        if earlier := self.work.get(key := attempt_of(blank)[:3]):
+            cell = replace(earlier.cell, attempts=earlier.cell.attempts + 1)
+            job = earlier.job or job
         else:
-            link_or_copy(old / SOLVED, new / SOLVED)
-        return
-    if trial.has_verdict:
-        log.warning("%s was graded in its live container or step by step, so it keeps its verdict.", trial.dir)
-        link_or_copy(old / REPORT, new / REPORT)
-    files.write_json(new / RECORD, replace(trial, dir=name, attempt=blank.attempt, tries=1, case_hash=blank.case_hash))
+            blank = replace(blank, dir=self._folders.place(blank), rescored_from=self._plan.run_id or "-")
+            cell = Cell(blank=blank, attempts=1, case_hashes=hashes, source=files.digest(group.source))
+        self.work[key] = Work(cell, job and replace(job, record=cell.blank))
+        return replace(cell.blank, attempt=cell.attempts)
+
+    def _rules(self, old: TrialRecord) -> Rules:
+        """The conditions that a cell was judged under hold, unless they are given anew."""
+        config = self._plan.configs.get(old.config_hash, {})
+        usual = {
+            "network": config.get("network"),
+            "timeout_multiplier": config.get("timeout_multiplier"),
+            "test_timeout_sec": old.judge_timeout_sec and old.judge_timeout_sec / config.get("timeout_multiplier", 1),
+            "allow_emulated": self._plan.request.get("allow_emulated"),
+        }
+        unset = {name: value for name, value in usual.items() if getattr(self._request, name) is None}
+        return lineup.rules_of(replace(self._request, **unset))
+
+
+def _carry_over(old: Path, trial: TrialRecord, out: Path, blank: TrialRecord, *, judge: bool) -> None:
+    """Lay out a trial in the new run: to be judged, or else with the record that it has."""
+    name = f"{blank.dir}/{try_name(blank.attempt, 1)}"
+    take_over(old, new := out / name)
+    if not judge:
+        if (old / REPORT).exists():
+            link_or_copy(old / REPORT, new / REPORT)
+        record = replace(trial, dir=name, attempt=blank.attempt, tries=1, case_hash=blank.case_hash)
+        files.write_json(new / RECORD, replace(record, rescored_from=blank.rescored_from))
+    elif trial.started_at:
+        files.write_json(new / SOLVED, trial)
+    else:
+        link_or_copy(old / SOLVED, new / SOLVED)
 
 
 def grade_predictions(path: Path, request: Request) -> list[TrialRecord]:
