@@ -9,7 +9,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from cbrun.cli import options
-from cbrun.errors import CannotRun, InfraError
+from cbrun.errors import CbrunError
 from cbrun.text import one_line
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,9 @@ def main(args: Namespace) -> int:
                 tags += [images.deliverable, images.solve.tag]
             tags += [ensure(image, force=rules.force_image).tag for s in case.steps if (image := s.grading.image)]
             print(one_line(f"{case.id}: {', '.join(filter(None, dict.fromkeys(tags)))}", 2000), flush=True)
-        except (InfraError, CannotRun) as error:
-            log.error("%s\n%s: %s", getattr(error, "log", b"")[-4000:].decode(errors="replace").strip(), case.id, error)
-            status = 1
+        except CbrunError as error:
+            if details := getattr(error, "log", b""):
+                log.error("%s", details[-4000:].decode(errors="replace").strip())
+            log.error("%s: %s", case.id, error)
+            status = max(status, error.exit_status)
     return status
