@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from cbrun import files, runfolder
@@ -65,7 +66,8 @@ class Ledger:
             self._count_cost(trial)
         self._due, self._changed = 0.0, True
         # A command with work to do writes the plan first and the page last, so a page that is newer shows everything.
-        same = files.digest(plan) == files.digest(run.plan) and all(trial.is_done for trial in run.trials)
+        as_saved = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
+        same = as_saved == run.plan and all(trial.is_done for trial in run.trials)
         self._page_is_current = same and _written_at(self.folder / PAGE) > _written_at(self.folder / PLAN)
         try:
             if not self._page_is_current:

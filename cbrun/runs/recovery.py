@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cbrun import docker, files
 from cbrun.errors import CbrunError
-from cbrun.runfolder import RECORD, Run, read_record
+from cbrun.runfolder import PLAN, RECORD, Run, read_plan, read_record
 from cbrun.trial import workspace
 from cbrun.trial.secrets import Fingerprint, Masker
 from cbrun.trial.session import SAVE_LABEL, Claim, Session, claims
@@ -48,7 +48,7 @@ def recover(run_id: str, run_folder: Path | None = None, *, claimed: bool = True
     for found in json.loads(docker.attempt("container", "inspect", *names).out or b"[]") if names else ():
         if label := found["Config"]["Labels"].get(SAVE_LABEL):
             folder = run_folder.joinpath(*Path(label).parts[-3:]) if run_folder else Path(label)
-            _save(found["Id"], found["Config"]["WorkingDir"], folder, fingerprints)
+            _save(found["Id"], found["Config"]["WorkingDir"], folder, fingerprints, run_id)
     if names:
         docker.attempt("rm", "--force", "--volumes", *names)
     if volumes := docker.run("volume", "ls", "--quiet", mine).decode().split():
@@ -56,16 +56,18 @@ def recover(run_id: str, run_folder: Path | None = None, *, claimed: bool = True
     return len(names) + len(volumes)
 
 
-def _save(container: str, workdir: str, folder: Path, fingerprints: list[Fingerprint] | None) -> None:
-    target = folder / "workspace.tar.gz"
+def _save(container: str, workdir: str, folder: Path, fingerprints: list[Fingerprint] | None, run_id: str) -> None:
+    target, home = folder / "workspace.tar.gz", folder.parents[2]
+    # The run may have been moved away, and another started in its place. A worker's folder has no plan.
+    at_home = read_plan(home).run_id == run_id if (home / PLAN).exists() else folder.is_dir()
     over = target.exists() and ((folder / RECORD).exists() or (folder / SOLVED).exists())
-    if over or (folder.is_dir() and not (folder / "agent.log").exists()):
+    if at_home and (over or not (folder / "agent.log").exists()):
         return
-    if not folder.is_dir() or fingerprints is None:
+    if not at_home or fingerprints is None:
         # Without its folder, or the means to mask it, the work is still kept: where only this user can read it.
         target = files.cache_root() / "rescued" / f"{'-'.join(folder.parts[-3:])}-{container[:8]}.tar.gz"
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for scrap in folder.glob(".*.part"):
+    for scrap in folder.glob(".*.part") if at_home else ():
         scrap.unlink()
     masker = Masker.recognise(fingerprints or [], workspace.stream(container, workdir))
     try:

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import tarfile
@@ -60,6 +61,13 @@ def second(cbrun):
     return Cbrun(cbrun.folder / "second")
 
 
+def disown_images(cache, but=()):
+    """Images and volumes serve other tests too, so a cache that is cleaned must not claim them."""
+    for stamp in [*cache.glob("images/*"), *cache.glob("volumes/*")]:
+        if stamp.name not in [usage_stamp(tag).name for tag in but]:
+            stamp.unlink()
+
+
 MASKED = "key " + "*" * len(KEY)
 
 
@@ -107,6 +115,19 @@ def test_clean_saves_a_dead_run_and_leaves_a_live_one_alone(cbrun):
         assert cbrun.leftovers() == held and process.poll() is None
 
 
+def test_a_moved_runs_work_never_lands_in_the_run_that_took_its_place(cbrun):
+    cache, moved = cbrun.folder / "cache", second(cbrun)
+    with at_work(cbrun, "--cache-root", cache) as process:
+        kill(cbrun, process)
+    shutil.copytree(cbrun.out, moved.out)
+    plan = json.loads((cbrun.out / "run.json").read_text())
+    (cbrun.out / "run.json").write_text(json.dumps(plan | {"run_id": "another"}))
+    disown_images(cache)
+    cbrun("clean", "--cache-root", cache)
+    assert [notes(archive) for archive in (cache / "rescued").iterdir()] == [MASKED]
+    assert not first_workspace(cbrun).exists() and not moved.leftovers()
+
+
 def test_clean_frees_what_is_stale_and_nothing_else(cbrun):
     cache, name = cbrun.folder / "cache", f"stale-{os.urandom(4).hex()}"
     make_case(cbrun.cases)
@@ -117,10 +138,7 @@ def test_clean_frees_what_is_stale_and_nothing_else(cbrun):
         return done.stdout.split()[-1]
 
     old, new = build(f"echo {name} > /one"), build(f"echo {name} > /two")
-    # The other images and the volumes serve other tests too, so this cache must not claim them.
-    for stamp in [*cache.glob("images/*"), *cache.glob("volumes/*")]:
-        if stamp.name not in (usage_stamp(old).name, usage_stamp(new).name):
-            stamp.unlink()
+    disown_images(cache, but=(old, new))
     (cache / "references").mkdir()
     for file in ("old.json", "new.json"):
         (cache / "references" / file).write_bytes(bytes(2_000_000))

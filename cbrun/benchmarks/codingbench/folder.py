@@ -101,16 +101,17 @@ def read_controls(case: Path) -> list[Control]:
 
 def find(case: Path, relative: str, *, folder: bool | None = False) -> Path | None:
     """A file of the case (a folder; with None, either), in whichever letter case it was saved."""
-    path = case
+    path, linked = case, False
     for part in PurePosixPath(relative).parts:
-        children = {child.name: child for child in path.iterdir()} if path.is_dir() else {}
+        children = {child.name: child for child in os.scandir(path)} if path.is_dir() else {}
         names = [part] if part in children else sorted(name for name in children if name.lower() == part.lower())
         if len(names) > 1:
             raise InputError(f"{path}: both {' and '.join(names)} could be {part}. Keep one.")
         if not names:
             return None
-        path = children[names[0]]
-    require_inside(case, path)
+        path, linked = path / names[0], linked or children[names[0]].is_symlink()
+    if linked:
+        require_inside(case, path)
     if folder is not None and not (path.is_dir() if folder else path.is_file()):
         raise InputError(f"{path}: must be a {'folder' if folder else 'file'}.")
     return path
