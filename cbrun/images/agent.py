@@ -15,7 +15,7 @@ from cbrun.images import published, runtime
 from cbrun.images.build import Built, dockerfiles, ensure
 from cbrun.images.shims import shim_layer
 from cbrun.images.toolkit import toolkit_dir, toolkit_image
-from cbrun.once import once
+from cbrun.once import ahead, once
 from cbrun.render import render
 
 Pinned = tuple[Toolkit, str]
@@ -44,7 +44,13 @@ def prepare_tools() -> None:
 
 def prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], *, force: bool, allow_emulated: bool) -> Images:
     """Make the images exist. `clis` are those of the whole run, which share one `:agent` image."""
-    prepare_tools()
+    layer = agent and (agent.spec, agent.files, agent.cli_version)
+    key = "images", digest(case.image, case.layers, case.denylist, layer, clis, force, allow_emulated)
+    return once(key, lambda: _prepare(case, agent, clis, force, allow_emulated))
+
+
+def _prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], force: bool, allow_emulated: bool) -> Images:
+    ahead(prepare_tools)
     own = pinned([agent] if agent else [])
     if case.image.platform:
         _refuse_emulation(case.image.platform, case.image.name, allow_emulated)
@@ -67,7 +73,9 @@ def prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], *, force: b
     judge = _agent_image(case, source, baked, base.arch, libc, platform)
     solve = _install_layer(judge, agent, platform)
     if deliverable:
+        ahead(lambda: ensure(solve, force=force))
         ensure(deliverable, force=force)
+    prepare_tools()
     return Images(
         solve=ensure(solve, force=force),
         judge=ensure(judge, force=force),
@@ -80,9 +88,16 @@ def prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], *, force: b
 
 def foresee(case: Case, agent: Agent, clis: Sequence[Pinned]) -> Images:
     """What `prepare` would give on an ordinary engine, without asking one. Images go by their readable names."""
-    judge = _agent_image(case, case.image, clis, "amd64", "glibc", None)
+    baked = [cli for cli in clis if case.layers and cli[0].registry == "npm"]
+    judge = _agent_image(case, case.image, baked, "amd64", "glibc", None)
     solve, deliverable = _install_layer(judge, agent, None), _deliverable(case, None)
-    return Images(solve=Built.named(solve), judge=Built.named(judge), recipes=_recipes(solve, deliverable))
+    mounts = [
+        word
+        for cli in set(pinned([agent])) - set(baked)
+        for word in runtime.volume_mount(toolkit_image(*cli, "amd64", "glibc"), toolkit_dir(*cli))
+    ]
+    recipes = _recipes(solve, deliverable)
+    return Images(solve=Built.named(solve), judge=Built.named(judge), mounts=tuple(mounts), recipes=recipes)
 
 
 def _refuse_emulation(platform: str, name: str, allowed: bool) -> bool:
@@ -97,6 +112,7 @@ def _refuse_emulation(platform: str, name: str, allowed: bool) -> bool:
 
 def _libc(image: Built) -> str:
     def look() -> str:
+        prepare_tools()
         mount = runtime.volume_mount(runtime.runtime_image(), runtime.RUNTIME_DIR)
         listing = docker.run("run", "--rm", "--network=none", *mount, f"--entrypoint={TOOLS}/ls", image.id, "/lib/")
         return "musl" if b"libc.musl-" in listing else "glibc"
