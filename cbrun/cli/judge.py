@@ -56,6 +56,7 @@ def main(args: Namespace) -> int:
             "give one of --workspace, --predictions, or a trial's or run's folder. See `cbrun-judge --help`."
         )
     request = options.request_from(args)
+    options.greet_engine()
     with ExitStack() as stack:
         out = request.out if "out" in args else stack.enter_context(tempfile.TemporaryDirectory(prefix="cbrun-"))
         request = replace(request, out=out)
