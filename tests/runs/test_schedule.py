@@ -36,8 +36,8 @@ class Bench:
             write_spec(folder, "true", name)
 
     def run_trial(self, trial):
-        trial.folder.mkdir(parents=True, exist_ok=True)
         with verdict.recording(trial, pending=trial.folder / SOLVED):
+            trial.await_turn()
             if not (trial.folder / SOLVED).exists():
                 self.solves.append(name(trial))
                 self.solve(trial)
@@ -316,6 +316,7 @@ def test_the_cap_counts_the_whole_run_and_the_rest_can_be_resumed(bench):
     bench.solve = cost(2)
     assert (bench(f"{ONE} --repeat 6 --max-cost-usd 3"), len(bench.solves)) == (1, 2)
     assert bench.column("outcome") == ["passed"] * 2 + ["not_run"] * 4
+    assert len(list(bench.out.glob("case1/a/*"))) == 2
     assert "$4.00, which reaches --max-cost-usd" in bench.column("reason")[-1]
     assert (bench(f"{ONE} --repeat 6 --max-cost-usd 3"), len(bench.solves)) == (1, 0)
     assert (bench("--resume --max-cost-usd 6"), len(bench.solves)) == (1, 1)
