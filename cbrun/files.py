@@ -40,16 +40,29 @@ def parse_json(text: str, where: str | Path) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise InputError(f'{where}: the key "{key}" stands twice, with different values. Keep one.')
+            found[key] = value
         return found
 
     try:
         return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        raise InputError(f"{where}: not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}).") from None
+        fault = _json_fault(text[: error.pos].rstrip(), text[error.pos :]) or error.msg
+        raise InputError(f"{where}: not valid JSON: {fault} (line {error.lineno}, column {error.colno}).") from None
     except RecursionError:
         raise InputError(f"{where}: the JSON is nested too deeply.") from None
+
+
+def _json_fault(before: str, after: str) -> str | None:
+    """The usual slips, for which the parser only says what it expected."""
+    if not before and not after:
+        return "the file is empty"
+    if after.startswith(("//", "/*", "#")):
+        return "JSON allows no comments"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "JSON allows no comma after the last item"
+    return None
 
 
 def read_json(path: Path, kind: type[T]) -> T:

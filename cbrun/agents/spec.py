@@ -85,9 +85,11 @@ def builtin_path(backend: str) -> Path:
 
 def load_spec(path: Path) -> AgentSpec:
     spec = files.read_settings(path, AgentSpec)
-    for field, script in spec.scripts().items():
-        if re.search("[\0\ud800-\udfff]", script):
+    for field in spec.__struct_fields__:
+        value = getattr(spec, field)
+        if re.search("[\0\ud800-\udfff]", "".join(value.values()) if isinstance(value, dict) else str(value)):
             raise InputError(f"{path}: {field} holds a NUL or half of a surrogate pair. Double its backslash.")
+    for field, script in spec.scripts().items():
         for word in PLACEHOLDER.findall(script):
             if meant := _near_miss(word):
                 raise InputError(f"{path}: {field} has the unknown placeholder {{{word}}}. Did you mean {{{meant}}}?")
@@ -121,6 +123,6 @@ def _check_syntax(spec: AgentSpec, path: Path) -> None:
 
     bash = sh.Command("bash").bake(_tty_out=False, _return_cmd=True, _ok_code=list(range(256)), _err_to_out=True)
     for field, script in {**spec.scripts(), "install_script": spec.install_script or ""}.items():
-        complaint = str(bash("-n", "-O", "extglob", _in=script.replace("\r\n", "\n") + "\n"))
+        complaint = str(bash("-n", "-O", "extglob", _in=script.replace("\r\n", "\n") + "\n", _encoding="utf-8"))
         if "unexpected EOF" in complaint or "unexpected end of file" in complaint:
             raise InputError(f"{path}: {field} is not valid bash: {complaint.splitlines()[0].partition(': ')[2]}")
