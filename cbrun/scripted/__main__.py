@@ -31,6 +31,7 @@ def main() -> int:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         status = process.wait()
+    print("The model was scripted to copy a prepared solution. These scores are no real model's.", file=sys.stderr)
     return status if status >= 0 else 128 - status
 
 
