@@ -1,10 +1,11 @@
-"""The only module that starts `docker`."""
+"""The only module that starts `docker`. It uses Popen itself: importing plumbum takes as long as three calls."""
 
 import json
 import logging
 import math
 import os
 import shlex
+import shutil
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -55,13 +56,10 @@ class Engine(NamedTuple):
 
 
 @cache
-def _client() -> Any:
-    from plumbum import CommandNotFound, local
-
-    try:
-        return local["docker"]
-    except CommandNotFound:
-        raise InputError("docker is not on PATH. Install Docker: https://docs.docker.com/get-docker/") from None
+def _client() -> str:
+    if path := shutil.which("docker"):
+        return path
+    raise InputError("docker is not on PATH. Install Docker: https://docs.docker.com/get-docker/")
 
 
 def start(
@@ -75,10 +73,9 @@ def start(
 
     It gets a session of its own, so Ctrl-C reaches only cbrun, which saves the work before it stops anything.
     """
-    log.debug("docker %s", shlex.join(args))
-    return _client().popen(
-        args, stdin=stdin, stdout=stdout, stderr=stderr, env={**os.environ, **(env or {})}, start_new_session=True
-    )
+    log.debug("docker %s", shlex.join(args).replace("\n", "\\n"))
+    variables = {**os.environ, **env} if env else None
+    return Popen([_client(), *args], stdin=stdin, stdout=stdout, stderr=stderr, env=variables, start_new_session=True)
 
 
 def attempt(*args: str, stdin: Stream = DEVNULL, merge: bool = False, timeout_sec: float | None = 300) -> Result:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from cbrun.errors import CbrunError
@@ -25,6 +26,16 @@ def once(key: Hashable, make: Callable[[], T]) -> T:
     if isinstance(known[1], CbrunError):
         raise known[1].with_traceback(None)
     return cast(T, known[1])
+
+
+def ahead(work: Callable[[], object]) -> None:
+    """Begin in the background what is done only once. Whoever needs it meets the same failure, and reports it."""
+
+    def quietly() -> None:
+        with suppress(Exception):
+            work()
+
+    threading.Thread(target=quietly, daemon=True).start()
 
 
 def forget(older_than_sec: float = 0) -> None:

@@ -6,16 +6,19 @@ A template's name is its path under `templates/` or `dockerfiles/`. Comments are
 
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
+from cbrun import __version__
 from cbrun.errors import InputError
-from cbrun.files import PACKAGE
+from cbrun.files import PACKAGE, cache_root
 from cbrun.trust import CA_VARIABLES
 
 if TYPE_CHECKING:
     import jinja2
+    from jinja2.bccache import Bucket
 
 
 def quote(value: str | int | float | PurePath) -> str:
@@ -28,6 +31,22 @@ def quote(value: str | int | float | PurePath) -> str:
 def words(values: Iterable[str]) -> str:
     """Several shell words."""
     return " ".join(quote(value) for value in values)
+
+
+def _compiled_templates() -> "jinja2.BytecodeCache | None":
+    """Compiling takes longer than all the rendering of a short run. Jinja checks each entry against its source."""
+    import jinja2
+
+    with suppress(OSError):
+        (folder := cache_root() / "templates" / __version__).mkdir(parents=True, exist_ok=True)
+
+        class Optional(jinja2.FileSystemBytecodeCache):
+            def dump_bytecode(self, bucket: "Bucket") -> None:
+                with suppress(OSError):
+                    super().dump_bytecode(bucket)
+
+        return Optional(str(folder))
+    return None
 
 
 @cache
@@ -44,6 +63,7 @@ def _environment() -> "jinja2.Environment":
         comment_start_string="{##",
         comment_end_string="##}",
         auto_reload=False,
+        bytecode_cache=_compiled_templates(),
     )
     environment.filters.update(quote=quote, words=words)
     environment.globals.update(ca_variables=CA_VARIABLES)

@@ -96,6 +96,14 @@ def request_from(args: Namespace, base: "Request | None" = None) -> "Request":
     return merged
 
 
+def greet_engine() -> None:
+    """Its answer is kept, and comes while the rest of cbrun is imported."""
+    from cbrun import docker
+    from cbrun.once import ahead
+
+    ahead(docker.engine)
+
+
 def source_from(args: Namespace) -> "Source":
     return request_from(args).source()
 

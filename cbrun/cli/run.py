@@ -63,6 +63,8 @@ def main(args: Namespace) -> int:
 
         print("\n".join(str(folder / "scripts") for folder in dry_run(request)))
         return 0
+    if not request.scheduler:
+        options.greet_engine()
     from cbrun.runs import execute
 
     return execute.run(request, resume=resume)

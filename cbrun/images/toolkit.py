@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from functools import cache
 from importlib.util import find_spec
@@ -23,6 +22,7 @@ from cbrun.render import render
 
 EXACT = re.compile(r"\d+(\.\d+){2,}[\w.+-]*")
 INSTALLERS = {"npm": "install_npm.js", "pypi": "install_pypi.py"}
+CLIENTS = {"npm": ["nodejs", "npm"], "pypi": ["python3-pip"]}
 PYTHON_VERSION = "3.12"
 
 
@@ -77,10 +77,12 @@ def _ask_registry(toolkit: Toolkit, tag: str) -> str:
         question = ["pip", "index", "versions", "--retries=1", f"--python-version={PYTHON_VERSION}", toolkit.package]
         here = [sys.executable, "-m", *question] if find_spec("pip") else None
     if here:
+        from plumbum import ProcessTimedOut, local
+
         try:
-            done = subprocess.run(here, stdin=subprocess.DEVNULL, capture_output=True, timeout=120, check=False)
-            answer = docker.Result(done.returncode, done.stdout, done.stderr)
-        except subprocess.TimeoutExpired:
+            status, out, err = local[here[0]].run(here[1:], retcode=None, timeout=120, env=dict(os.environ))
+            answer = docker.Result(status or 0, out.encode(), err.encode())
+        except ProcessTimedOut:
             answer = docker.Result(1, b"", b"no answer within 2 minutes")
     else:
         proxies = [f"--env={name}" for name in trust.PROXY_VARIABLES if name in os.environ]
@@ -97,7 +99,15 @@ def _ask_registry(toolkit: Toolkit, tag: str) -> str:
 
 def _installer_image(registry: str) -> Image:
     dockerfile = render("installer.Dockerfile.j2", registry=registry, mirror=_mirror(registry))
-    return Image(name="cbrun-installer", stage=registry, dockerfile=dockerfile, parents={"BASE": TOOL_BASE})
+    return Image(
+        name="cbrun-installer", stage=registry, dockerfile=dockerfile, parents={"BASE": client_image(registry)}
+    )
+
+
+def client_image(registry: str) -> Image:
+    """The registry's own client, with its default settings."""
+    dockerfile = render("client.Dockerfile.j2", packages=CLIENTS[registry])
+    return Image(name="cbrun-client", stage=f"{registry}-client", dockerfile=dockerfile, parents={"BASE": TOOL_BASE})
 
 
 def _mirror(registry: str) -> str | None:

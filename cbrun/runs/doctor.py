@@ -15,6 +15,7 @@ from cbrun.case import Case, Command, Image, Reach
 from cbrun.errors import CbrunError, InputError
 from cbrun.images import runtime
 from cbrun.images.build import ensure
+from cbrun.images.toolkit import client_image
 from cbrun.records import HostVisit, Limits
 from cbrun.render import render
 from cbrun.trial import network
@@ -58,8 +59,8 @@ def examine(agents: Sequence[Agent], rules: Rules, *, chosen: bool) -> Iterator[
 
 
 def clients_image() -> Image:
-    dockerfile = render("doctor.Dockerfile.j2")
-    return Image(name="cbrun/doctor", stage="doctor", dockerfile=dockerfile, parents={"BASE": runtime.TOOL_BASE})
+    dockerfile = render("client.Dockerfile.j2", packages=["curl", "python3-pip", "python3-venv"])
+    return Image(name="cbrun/doctor", stage="doctor", dockerfile=dockerfile, parents={"BASE": client_image("npm")})
 
 
 def _keys(agents: Sequence[Agent], endpoints: dict[str, None], chosen: bool) -> Iterator[Check]:

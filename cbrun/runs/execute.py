@@ -4,7 +4,7 @@ import logging
 import shlex
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib import import_module
 
 from cbrun import docker
@@ -13,6 +13,7 @@ from cbrun.case import BrokenCase, Case
 from cbrun.errors import Interrupted
 from cbrun.images import agent as agent_images
 from cbrun.interrupts import STOP
+from cbrun.once import ahead
 from cbrun.records import TrialRecord
 from cbrun.runfolder import Plan, Run
 from cbrun.runs import ledger as ledgers
@@ -20,7 +21,7 @@ from cbrun.runs import lineup, plan
 from cbrun.runs.ledger import Ledger, attempt_of
 from cbrun.runs.plan import Work
 from cbrun.runs.progress import Progress
-from cbrun.runs.recovery import recover
+from cbrun.runs.recovery import taking_over
 from cbrun.runs.request import Request
 from cbrun.runs.schedule import Scheduler
 from cbrun.text import count
@@ -36,9 +37,6 @@ USUAL_CPUS, USUAL_MEMORY_MB, MAX_DEFAULT_JOBS = 1, 4096, 8
 
 def run(request: Request, *, resume: bool) -> int:
     folder, here = request.out_folder, not request.scheduler
-    if here:
-        # Its answer is cached, and comes while the files are read.
-        threading.Thread(target=_quietly, args=[docker.engine], daemon=True).start()
     source, agents = request.source(), lineup.agents_of(request)
     cases = plan.load_cases(source, named=request.cases)
     check(request, cases, agents, here=here)
@@ -81,19 +79,21 @@ def carry_out(
 ) -> list[TrialRecord]:
     """Run what has no verdict, publish the results, and return the command's own records."""
     runner: Callable[[Trial], TrialRecord] = run_trial
+    due = [item.job for item in work if item.job]
     with ExitStack() as stack:
         if request.scheduler:
             from cbrun.runs.cluster import Cluster
 
-            cluster = stack.enter_context(Cluster(request.scheduler, planned.run_id, before.folder))
+            cluster = stack.enter_context(Cluster(request.scheduler, planned.run_id, before.folder, due))
             before = ledgers.existing_run(before.folder)
             runner, prepare, jobs = cluster.run_trial, None, request.jobs or cluster.slots
         else:
-            jobs = request.jobs or default_jobs([item.job.case for item in work if item.job])
+            jobs = request.jobs or default_jobs([job.case for job in due])
         jobs = max(1, min(jobs, sum(item.cell.attempts for item in work)))
-        session = stack.enter_context(Session(planned.run_id, jobs))
-        if not request.scheduler and (session.inherited or any(t.dir and not t.started_at for t in before.trials)):
-            recover(planned.run_id, before.folder)
+        core_to_spare = not request.scheduler and jobs < docker.engine().cpus
+        session = stack.enter_context(Session(planned.run_id, jobs, stand_by=core_to_spare))
+        if not request.scheduler:
+            stack.enter_context(taking_over(session, before))
         ledger = Ledger(before, planned)
         limits = {"jobs": jobs, "retries": request.retries, "max_cost_usd": request.max_cost_usd}
         scheduler = Scheduler(
@@ -101,7 +101,7 @@ def carry_out(
         )
         total = scheduler.enqueue(work)
         log.info("%s to run, %d at a time, into %s", count(total, "trial"), min(jobs, max(1, total)), before.folder)
-        threading.Thread(target=_load_reporting, daemon=True).start()
+        ahead(_load_reporting)
         with Progress(total, jobs) as progress:
             scheduler.drain(progress)
         closing = threading.Thread(target=session.finish)
@@ -114,7 +114,7 @@ def carry_out(
 
 
 def exit_status(trials: Sequence[TrialRecord], resume_command: str) -> int:
-    if missing := [trial for trial in trials if not trial.has_verdict]:
+    if missing := [trial for trial in trials if not trial.is_done]:
         log.warning(
             "%d of %s no verdict. To go on: %s", len(missing), f"{count(len(trials), 'trial')} got", resume_command
         )
@@ -126,10 +126,4 @@ def exit_status(trials: Sequence[TrialRecord], resume_command: str) -> int:
 def _load_reporting() -> None:
     """While the first trials wait for Docker."""
     for module in ("summary", "tables", "page"):
-        _quietly(lambda module=module: import_module(f"cbrun.report.{module}"))
-
-
-def _quietly(work: Callable[[], object]) -> None:
-    """Work done ahead of need. Whoever needs it meets the same failure, and reports it."""
-    with suppress(Exception):
-        work()
+        import_module(f"cbrun.report.{module}")

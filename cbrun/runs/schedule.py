@@ -41,7 +41,7 @@ class Watcher(Protocol):
     def ended(self, trial: Trial, record: TrialRecord, *, final: bool) -> None: ...
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Ticket:
     """An attempt that has no verdict."""
 
@@ -84,6 +84,7 @@ class Scheduler:
         self._dropped: dict[str, str] = {}
         self._unpriced: set[str] = set()
         self._stopping = False
+        self._standby: tuple[Ticket, Trial, Future[TrialRecord]] | None = None
         self._builders = ThreadPoolExecutor(BUILDERS)
 
     def enqueue(self, work: Sequence[Work]) -> int:
@@ -95,7 +96,7 @@ class Scheduler:
                 if item.job and self._is_due(item.job, last):
                     tickets.append(Ticket(item.job, attempt, order.setdefault(item.job.case.id, len(order))))
         for ticket in sorted(tickets, key=lambda ticket: (ticket.attempt, ticket.order)):
-            limit = (ticket.job.agent and ticket.job.agent.max_jobs) or self.jobs
+            limit = (ticket.job.agent and ticket.job.agent.max_jobs) or self.jobs + 1
             self._queues.setdefault(ticket.job.record.config_hash, Queue(limit)).waiting.append(ticket)
         return len(tickets)
 
@@ -105,7 +106,7 @@ class Scheduler:
         return not (last and last.is_done)
 
     def drain(self, watcher: Watcher) -> None:
-        with ThreadPoolExecutor(self.jobs) as workers, self._builders:
+        with ThreadPoolExecutor(self.jobs + 1) as workers, self._builders:
             try:
                 while self._turn(workers, watcher):
                     self.ledger.keep_up()
@@ -113,6 +114,7 @@ class Scheduler:
                 self.session.stop.set()
                 raise
             finally:
+                self._settle_standby(None)
                 self._builders.shutdown(wait=False, cancel_futures=True)
         if self._dropped:
             self.ledger.explain(self._dropped)
@@ -127,10 +129,15 @@ class Scheduler:
         elif self.max_cost_usd is not None and self.ledger.spent_usd >= self.max_cost_usd:
             self._stop_at_cap()
         building = [future for future in self._prepared.values() if not future.done()]
-        while (ticket := self._next(building)) is not None:
-            trial, solved = self._open(ticket)
-            self._running[workers.submit(self._try, trial, solved)] = ticket, trial
+        while (ticket := self._next(building)) and len(self._running) < self.jobs:
+            self._take(ticket)
+            trial, future = self._settle_standby(ticket) or self._submit(workers, ticket)
+            self._running[future] = ticket, trial
             watcher.started(trial)
+        if not (self._standby and self._standby[0] is ticket):
+            self._settle_standby(None)
+            if ticket and self.session.can_stand_by and not self._last_try(ticket):
+                self._standby = ticket, *self._submit(workers, ticket, Future())
         if not self._running and not any(queue.waiting or queue.retries for queue in self._queues.values()):
             return False
         if not (pending := [*self._running, *building]):
@@ -141,6 +148,20 @@ class Scheduler:
             watcher.ended(trial, record, final=not self._again(ticket, record))
             self._mind_unknown_cost(ticket, record)
         return True
+
+    def _submit(
+        self, workers: ThreadPoolExecutor, ticket: Ticket, turn: Future[bool] | None = None
+    ) -> tuple[Trial, Future[TrialRecord]]:
+        trial, solved = self._open(ticket)
+        trial.turn = turn
+        return trial, workers.submit(self._try, trial, solved)
+
+    def _settle_standby(self, starting: Ticket | None) -> tuple[Trial, Future[TrialRecord]] | None:
+        """The trial that stands by goes on if it is this ticket's, and is withdrawn if not."""
+        standby, self._standby = self._standby, None
+        if standby and standby[1].turn:
+            standby[1].turn.set_result(standby[0] is starting)
+        return standby[1:] if standby and standby[0] is starting else None
 
     def _stop_at_cap(self) -> None:
         if any(queue.waiting or queue.retries for queue in self._queues.values()):
@@ -166,14 +187,16 @@ class Scheduler:
             ahead = [ticket for ticket in islice(queue.waiting, self.jobs + BUILDERS) if ticket.attempt == level]
             ahead = [ticket for ticket in ahead if self._is_prepared(ticket.job, building)]
             if queue.running < queue.limit:
-                ready += [(ticket, queue.retries) for ticket in queue.retries if ticket.not_before <= now]
-                ready += [(ticket, queue.waiting) for ticket in ahead]
-        if not ready or len(self._running) >= self.jobs:
-            return None
-        ticket, line = min(ready, key=lambda pair: (pair[0].attempt, pair[0].order))
-        del line[next(at for at, other in enumerate(line) if other is ticket)]
-        self._queues[ticket.job.record.config_hash].running += 1
-        return ticket
+                ready += [*(ticket for ticket in queue.retries if ticket.not_before <= now), *ahead]
+        return min(ready, key=lambda ticket: (ticket.attempt, ticket.order), default=None)
+
+    def _take(self, ticket: Ticket) -> None:
+        queue = self._queues[ticket.job.record.config_hash]
+        (queue.retries if ticket.retried else queue.waiting).remove(ticket)
+        queue.running += 1
+
+    def _last_try(self, ticket: Ticket) -> TrialRecord | None:
+        return self.ledger.last_try(replace(ticket.job.record, attempt=ticket.attempt))
 
     def _is_prepared(self, job: Job, building: list[Future[object]]) -> bool:
         """A failure is the trial's to record: it meets the same one again."""
@@ -184,8 +207,7 @@ class Scheduler:
 
     def _open(self, ticket: Ticket) -> tuple[Trial, Path | None]:
         """The next try of an attempt, and the folder of its solve if that is over: it is never paid for twice."""
-        blank = replace(ticket.job.record, attempt=ticket.attempt)
-        last = self.ledger.last_try(blank)
+        blank, last = replace(ticket.job.record, attempt=ticket.attempt), self._last_try(ticket)
         cell, made = self.ledger.folder / blank.dir, last.tries if last else 0
         tries = [cell / try_name(ticket.attempt, number) for number in range(made, 0, -1)]
         # It need not be the last try: one that was killed, or met a full disk, may not have taken the solve over.

@@ -40,6 +40,8 @@ class Grader:
             self.stage = JudgeStage(trial.job, self.grading, image, slot.volume, trial.session.label, docker.engine())
 
     def __enter__(self) -> Self:
+        if self.stage and self.stage.access.needs_gateway:
+            self.trial.session.gateway.warm()
         if self.stage and self.trial.session.spares.acquire(blocking=False):
             self._early = self.trial.session.start(self.stage.shape)
         return self

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,14 @@ class Job(Struct, frozen=True, kw_only=True):
     clis: tuple[Pinned, ...] = ()
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Withdrawn(BaseException):
+    """A trial that was standing by is not to run after all. It leaves no folder and no record."""
+
+
 class Trial:
     """A try under way. The progress display reads its phase from another thread."""
 
@@ -72,6 +82,18 @@ class Trial:
         self.record, self.masker = job.record, Masker()
         self.phase, self.limit_sec, self.activity = "starting", None, ""
         self.since = self.active = time.monotonic()
+        self.turn: Future[bool] | None = None
+        """Given to a trial that stands by: its containers start, and it waits to hear whether it may go on."""
+        self._begun = False
+
+    def await_turn(self) -> None:
+        """Before this, nothing is spent and nothing is written."""
+        if self.turn and not self.turn.result():
+            raise Withdrawn
+        if not self._begun:
+            self._begun = True
+            self.note(started_at=now())
+            self.folder.mkdir(parents=True, exist_ok=True)
 
     def note(self, **facts: Any) -> None:
         self.record = replace(self.record, **facts)

@@ -69,7 +69,9 @@ class Scripts:
 
     def add_solve(self, stage: SolveStage, text: Instruction, earlier_workspace: str | None) -> None:
         step, policy = self._step, stage.policies[self._step.name]
-        self._folder.parent.joinpath("instruction.md").write_text(self._masker.text(text.whole or text.text))
+        self._folder.parent.joinpath("instruction.md").write_bytes(
+            self._masker.mask((text.whole or text.text).encode())
+        )
         solve, submission = stage.solve(step), step.submission
         commands = [stage.prepare, *step.before, stage.setup(step), stage.hand_over(step)]
         others = [stage.version(step), stage.solve(step, resume=True), submission.collect, *submission.hooks]

@@ -44,11 +44,20 @@ def backoff_sec(round_number: int) -> float:
 
 
 class Session:
-    def __init__(self, run_id: str | None = None, jobs: int = 1, stop: threading.Event = interrupts.STOP) -> None:
+    def __init__(
+        self,
+        run_id: str | None = None,
+        jobs: int = 1,
+        stop: threading.Event = interrupts.STOP,
+        *,
+        stand_by: bool = False,
+    ) -> None:
         self.run_id = run_id or new_run_id()
         self.label = f"{docker.RUN_LABEL}={self.run_id}"
         self.stop = stop
-        self.gateway = Gateway(self.run_id, jobs)
+        self.can_stand_by = stand_by and jobs + MAX_SPARES + 2 <= MAX_CONTAINERS
+        """The next trial may start its container ahead of its turn."""
+        self.gateway = Gateway(self.run_id, jobs + self.can_stand_by)
         self.paused_until: dict[str, float] = {}
         """By agent configuration: no trial of it starts before then."""
         self.inherited = False

@@ -34,8 +34,9 @@ SOLVED = "solved.json"
 
 def run_trial(trial: Trial) -> TrialRecord:
     """Whatever happens, the result is a record. It is on disk, unless only an interrupted judging is left."""
-    trial.folder.mkdir(parents=True, exist_ok=True)
     with verdict.recording(trial, pending=trial.folder / SOLVED), trial.session.gateway.slot() as slot:
+        if not trial.turn:
+            trial.await_turn()
         if (trial.folder / SOLVED).exists():
             _grade_saved(trial, slot)
         elif trial.job.agent:
@@ -58,6 +59,7 @@ def _solve_and_grade(trial: Trial, agent: Agent, slot: Slot) -> None:
             last = step is case.steps[-1]
             folder = trial.folder if last else trial.folder / "steps" / step.name
             with Grader(trial, step, images.judge, slot) as grader:
+                trial.await_turn()
                 scripts = Scripts(trial.job, step, images, folder, trial.masker)
                 if step.prompt:
                     text = instruction(case, step, agent, trial.rules)
@@ -124,7 +126,6 @@ def _images(trial: Trial, agent: Agent | None) -> Images:
     if agent and agent.is_oracle and not all(step.reference for step in trial.case.steps if step.prompt):
         raise CannotRun("This case has no reference solution for oracle to play.")
     rules = trial.rules
-    agent_images.prepare_tools()
     _preflight(trial)
     images = agent_images.prepare(
         trial.case, agent, trial.job.clis, force=rules.force_image, allow_emulated=rules.allow_emulated

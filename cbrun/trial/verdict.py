@@ -5,7 +5,6 @@ import logging
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +19,12 @@ from cbrun.errors import CannotRun, InfraError, InputError, Interrupted
 from cbrun.records import FinalReport, Finding, TrialRecord
 from cbrun.runfolder import RECORD, REPORT
 from cbrun.text import count, one_line
-from cbrun.trial.job import Trial
+from cbrun.trial.job import Trial, now
 
 log = logging.getLogger(__name__)
 
 MAX_LISTED = 50
 """Of findings and masked files in a record. The report has every finding."""
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def encoded(trial: Trial, value: Any) -> bytes:
@@ -48,10 +43,12 @@ def encoded(trial: Trial, value: Any) -> bytes:
 @contextmanager
 def recording(trial: Trial, pending: Path) -> Iterator[None]:
     """Turn whatever ends the block into an outcome, and write the record. `pending` exists once the solve is over."""
-    trial.note(started_at=now())
     interrupted = False
     try:
-        yield
+        try:
+            yield
+        finally:
+            trial.await_turn()
     except Interrupted:
         interrupted = True
         trial.note(outcome="not_run", reason="The run was interrupted. Resume it to run this trial.")
@@ -72,7 +69,8 @@ def recording(trial: Trial, pending: Path) -> Iterator[None]:
     names = {path.stem: path.name for path in sorted(trial.folder.glob("*.log"))}
     names |= {"final_report": REPORT} if (trial.folder / REPORT).exists() else {}
     spent, record = trial.record.phase_seconds, trial.record
-    trial.note(finished_at=now(), solve_seconds=spent.get("solve"), judge_seconds=spent.get("judge"), logs=names)
+    trial.note(finished_at=now(), solve_seconds=spent.get("solve"), logs=names)
+    trial.note(judge_seconds=None if interrupted else spent.get("judge"))
     trial.note(findings=record.findings[:MAX_LISTED], masked_files=record.masked_files[: MAX_LISTED * 20])
     data = encoded(trial, trial.record)
     trial.record = msgspec.json.decode(data, type=TrialRecord)

@@ -1,13 +1,14 @@
 """Workspaces as archives. They are never unpacked on the host, so their links and names can reach nothing here."""
 
 import io
+import os
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
-from typing import IO, Any, cast
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO, cast
 
 from isal import igzip
 
@@ -86,11 +87,9 @@ def some_files(archive: Path, names: Iterable[str]) -> Iterator[Path]:
 def pack(source: Path, target: Path) -> None:
     """Archive a user's folder, or check and take over their tar file."""
     if source.is_dir():
-        from plumbum import local
-
         # COPYFILE_DISABLE keeps macOS from adding a ._ twin of each file.
-        command: Any = local["tar"]["-cf", "-", "-C", source, "."].with_env(COPYFILE_DISABLE="1")
-        with _archive(target) as archive, command.popen(stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as tar:
+        argv, env = ["tar", "-cf", "-", "-C", source, "."], os.environ | {"COPYFILE_DISABLE": "1"}
+        with _archive(target) as archive, Popen(argv, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as tar:
             archive.writelines(_chunks(cast(IO[bytes], tar.stdout)))
             complaint = tar.communicate()[1].decode(errors="replace").strip()
             if tar.returncode:

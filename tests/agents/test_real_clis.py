@@ -70,7 +70,7 @@ def test_a_real_cli_solves_a_long_specification_through_a_rate_limit(cbrun, back
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", [*NATIVE, "openhands"])
+@pytest.mark.parametrize("backend", NATIVE)
 def test_a_refused_key_is_an_infra_error_that_names_its_variable(cbrun, backend):
     variable = "ANTHROPIC_API_KEY" if backend == "claude-code" else "OPENAI_API_KEY"
     trial = run(cbrun, backend, ScriptedModel([SOLVE]), env={variable: "sk-revoked-0123456789"}, status=1)

@@ -1,5 +1,7 @@
 """The starter cases are sound: their references pass, and an empty workspace passes nothing."""
 
+import re
+
 import pytest
 from support import ROOT
 
@@ -13,14 +15,21 @@ def contents(*folders):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", STARTERS)
-def test_oracle_passes_every_test_and_nop_none(cbrun, case):
-    cbrun("--cases-root", CASES, "--case", case, "--backend", "oracle", "--backend", "nop", "--out", cbrun.out)
-    trials = {trial["backend"]: trial for trial in cbrun.trials()}
-    oracle, nop = (cbrun.report(trials[backend]) for backend in ("oracle", "nop"))
+def test_check_finds_every_starter_sound(cbrun):
+    out = cbrun("check", "--all").stdout
+    rows = [line.split(None, 1) for line in out.splitlines() if line.startswith("  ")]
+    assert {status for status, _ in rows} == {"ok"}, out
+    assert any(re.match("gate .*scores 1", row) for _, row in rows)
+    counts = [int(number) for number in re.findall(r"(?m)^  ok +reference .*1, 1, 1 with the same (\d+) tests", out)]
+    assert len(counts) == len(STARTERS) and min(counts[1:]) >= 40
 
-    assert (oracle["reward"], oracle["needs_review"]) == (1, False)
-    assert oracle["final"]["passed_count"] == oracle["final"]["total_count"] >= (5 if case == "case000" else 40)
+
+@pytest.mark.slow
+def test_oracle_passes_every_test_and_nop_none(cbrun):
+    cbrun("--case", "case010", "--backend", "oracle", "--backend", "nop", "--out", cbrun.out)
+    oracle, nop = map(cbrun.report, cbrun.trials())
+
+    assert (oracle["reward"], oracle["needs_review"], oracle["final"]["passed_count"]) == (1, False, 80)
     assert (nop["reward"], nop["judge_error"], nop["final"]["passed_count"]) == (0, None, 0)
 
 

@@ -150,12 +150,6 @@ def test_an_interrupted_check_gives_no_verdict_and_leaves_no_container(cbrun, tm
     assert labels and not any(docker("ps", "-aq", "--filter", label) for label in labels)
 
 
-def test_the_starter_cases_are_sound(cbrun):
-    out = cbrun("check", "--all").stdout
-    assert "skipped" not in out
-    said(out, "ok", "gate", "scores 1")
-
-
 def test_real_suites_have_sound_references_and_controls(cbrun, shared, lasting_folder):
     root = lasting_folder / "real-cases"
     subprocess.run([sys.executable, shared / "real-cases/make-cases", root], check=True, capture_output=True)

@@ -263,3 +263,17 @@ def test_a_case_that_asks_for_gpus_gets_them_and_no_other_does(cbrun):
     replay = {name: (cbrun.out / name / "nop/dry-run/scripts/replay.sh").read_text() for name in ("gpu", "plain")}
     assert (replay["gpu"].count("--gpus=all"), replay["plain"].count("--gpus")) == (2, 0)
     assert json.dumps(replay).count("docker.sock") == 0
+
+
+def test_the_next_trial_stands_by_and_leaves_no_trace_if_it_is_not_to_run(cbrun):
+    make_case(cbrun.cases)
+    spec = write_spec(cbrun.folder, "echo ready; sleep 600")
+    with cbrun.start("--cases-root=cases", "--all", "--agent-spec", spec, "--out=out", "--repeat=2", "--jobs=1") as run:
+        cell = cbrun.out / "case800/mine"
+        waiting = wait_for(lambda: docker("ps", "-q", f"--filter=label=cbrun.save={cell}/attempt-2").strip(), 300)
+        wait_for(lambda: (log := cell / "attempt-1/agent.log").exists() and "ready" in log.read_text())
+        assert "sleep" not in docker("top", waiting)
+        run.terminate()
+        run.communicate()
+    assert [path.name for path in cell.iterdir()] == ["attempt-1"]
+    assert (run.returncode, cbrun.leftovers()) == (130, [])

@@ -89,12 +89,13 @@ class Gateway:
 
     def warm(self) -> None:
         """Begin to start, in the background. A failure shows when a slot needs the gateway."""
+        self._used = True
         Thread(target=self._try_start, daemon=True).start()
 
     @contextmanager
     def slot(self) -> Iterator[Slot]:
         """Waits if all are leased. Stop the container that has the volume before the block ends."""
-        number, self._used = self._free.get(), True
+        number = self._free.get()
         try:
             yield Slot(self, number)
         finally:
