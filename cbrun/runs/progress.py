@@ -85,7 +85,9 @@ class Progress:
         done = self._outcomes.total()
         totals = [f"{done}/{self._total} done", *(f"{n} {outcome}" for outcome, n in self._outcomes.items() if n)]
         totals.append(f"{clock(now - self._began)} so far")
-        if done:
-            to_do_sec = self._busy_sec / done * (self._total - done) - sum(now - began for began in running.values())
-            totals.append(f"about {clock(to_do_sec / max(1, min(self._jobs, self._total - done)))} left")
+        usual_sec, rest = self._busy_sec / done if done else 0, self._total - done
+        # A trial that runs longer than usual takes nothing off the others, and of its own end nothing is known.
+        to_do_sec = usual_sec * rest - sum(min(usual_sec, now - began) for began in running.values())
+        if (left_sec := to_do_sec / max(1, min(self._jobs, rest))) >= 0.5:
+            totals.append(f"about {clock(left_sec + 0.5)} left")
         return Group(table, Text(" · ".join(totals), style="bold"))

@@ -146,7 +146,8 @@ def test_oracle_passes_and_nop_fails(cbrun, dataset):
 @pytest.mark.slow
 def test_withheld_answer_is_unscored_and_goes_into_the_submission_file(cbrun, dataset):
     spec = write_spec(cbrun.folder, "echo '<solution> 42 </solution>'")
-    trial = run(cbrun, dataset, "--split", "test", "--agent-spec", spec, status=None)["t1"]
+    trial = run(cbrun, dataset, "--split", "test", "--agent-spec", spec)["t1"]
+    assert "0 trials to run" in cbrun("--resume", "--out", cbrun.out).stderr
     assert (trial["reward"], trial["judge_error"], trial["tries"]) == (None, None, 1)
     cbrun("export", "predictions", cbrun.out, "--out", cbrun.folder / "answers.jsonl")
     submitted = json.loads((cbrun.folder / "answers.jsonl").read_text())

@@ -197,10 +197,10 @@ def test_progress_fits_a_terminal_of_80_columns_and_its_closing_saves_the_work(c
         argv = ["tmux", "-u", "-f", os.devnull, "-S", "tmux.sock", *map(str, words)]
         return subprocess.run(argv, cwd=cbrun.folder, capture_output=True, text=True, check=True).stdout
 
-    words = command(cbrun, WAITS, "--backend", "oracle", "--jobs", 2)
+    words = command(cbrun, WAITS, "--backend", "oracle", "--jobs", 1, "--repeat", 9)
     tmux("new-session", "-d", "-x", 80, "-y", 24, "env", f"MY_KEY={KEY}", "LANG=C.UTF-8", BIN / "cbrun", *words)
     try:
-        wanted = ("1/2 done · 1 passed", "of 2:00:00", " ago", " left")
+        wanted = ("1/18 done · 1 passed", "of 2:00:00", " ago", " left")
         screen = wait_for(lambda: (now := tmux("capture-pane", "-p")) and all(x in now for x in wanted) and now, 300)
     finally:
         tmux("kill-server")
