@@ -189,8 +189,16 @@ def grade_predictions(path: Path, request: Request) -> list[TrialRecord]:
     for model in dict.fromkeys(prediction.model for prediction in predictions):
         config = {"name": model, "predictions": files.digest([v for (_, by), v in made.items() if by == model])}
         configs[config_hash := files.digest(config)] = config
-        names = {"backend": "predictions", "model": model, "label": model, "benchmark": source.benchmark}
-        identity = TrialRecord(case_id="", case_hash="", config_hash=config_hash, cbrun_version=__version__, **names)
+        identity = TrialRecord(
+            case_id="",
+            case_hash="",
+            backend="predictions",
+            model=model,
+            label=model,
+            config_hash=config_hash,
+            cbrun_version=__version__,
+            benchmark=source.benchmark,
+        )
         for case in cases:
             hashes = case.hashes() if isinstance(case, Case) else {}
             blank = plan.blank_record(identity, case, files.digest(hashes), rules)

@@ -4,7 +4,7 @@ import secrets
 import subprocess
 
 import pytest
-from support import docker, make_case, write_files
+from support import SOLVE, docker, make_case, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -14,7 +14,7 @@ def namespace():
     name = f"cbrun-test-{secrets.token_hex(4)}"
     yield name
     if tags := docker("image", "ls", "--format={{.Repository}}:{{.Tag}}", f"{name}/*").split():
-        subprocess.run(["docker", "image", "rm", "--no-prune", *tags], capture_output=True)
+        subprocess.run(["docker", "image", "rm", *tags], capture_output=True)
 
 
 def image_id(name):
@@ -36,16 +36,15 @@ def test_a_published_image_is_used_if_it_matches_refused_if_not_and_never_overwr
 
     # Derived from one of cbrun's, it inherits the labels by which cbrun knows its own.
     published, env = f"{namespace}/case800:deliverable", {"CBRUN_IMAGE_NAMESPACE": namespace}
-    dockerfile = f"FROM {agent.replace(':agent-', ':deliverable#').partition('#')[0]}\nCOPY published /\n"
-    dockerfile += "COPY final /tests/final\nCOPY prd " + prd + "\n"
+    dockerfile = f"FROM {agent}\nCOPY published /\nCOPY final /tests/final\nCOPY prd {prd}\n"
     context = {"Dockerfile": dockerfile, "published": "", "prd": b"# Calc\r\n\r\nAdd two numbers.\r\n"}
     for path in (path for path in (case / "milestones").glob("final/**/*") if path.is_file()):
         context[path.relative_to(case / "milestones")] = path.read_bytes()
     docker("build", "--quiet", f"--tag={published}", write_files(cbrun.folder / "context", context))
     before = image_id(published)
 
-    trial = cbrun.agent("test -e /published && ! test -e /tests/final && id cbagent", env=env)
-    assert (trial["agent_exit_code"], trial["deliverable_image"], trial["test_count"] is None) == (0, published, False)
+    trial = cbrun.agent(f"test -e /published && ! test -e /tests/final && {SOLVE}", env=env)
+    assert (trial["agent_exit_code"], trial["deliverable_image"], trial["reward"]) == (0, published, 1)
 
     write_files(case, {"public/Full_PRD.md": "# Calc\n\nAdd three numbers.\n"})
     write_files(cbrun.folder, {"work/calc.py": ""})

@@ -121,6 +121,7 @@ def test_two_workers_finish_a_suite_over_tls_while_one_is_killed(cbrun, machines
         assert cbrun.text(trial, "agent.log") == f"key {'*' * len(KEY)}\n" and trial["masked_files"] == ["key"]
         assert os.access(cbrun.out / trial["dir"] / "scripts/replay.sh", os.X_OK)
     assert not containers(lost) and list(on_workers(cbrun).rglob("workspace.tar.gz")) == [lost / "workspace.tar.gz"]
+    shutil.rmtree(on_workers(cbrun))
 
 
 def test_a_trial_that_ends_while_cbrun_is_cut_off_is_fetched_and_no_key_crosses(cbrun, machines):
