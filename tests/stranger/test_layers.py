@@ -64,14 +64,14 @@ def test_only_render_touches_jinja():
 
 
 def names_docker_as_a_program(node):
-    """As in `local["docker"]`, `["docker", "ps"]`, `Command("docker")`, `system("docker ps")` and `sh.docker`."""
+    """As in `local["docker"]`, `["docker", "ps"]`, `which("docker")`, `system("docker ps")` and `sh.docker`."""
     match node:
         case ast.Attribute(value=ast.Name(id="sh" | "cmd"), attr="docker"):
             return True
         case ast.Subscript(slice=ast.Constant(value="docker")) | ast.List(elts=[ast.Constant(value="docker"), *_]):
             return True
         case ast.Call(func=function, args=[ast.Constant(value=str(line)), *_]) if line.split()[:1] == ["docker"]:
-            return ast.unparse(function).rpartition(".")[2] in ("Command", "Popen", "run", "check_output", "system")
+            return ast.unparse(function).rpartition(".")[2] in ("which", "Command", "Popen", "run", "system")
     return False
 
 
