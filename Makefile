@@ -31,6 +31,7 @@ smoke: setup ## one tiny case with your own key, from agents/BACKEND.env: BACKEN
 	  --out "$${OUT:-benchmark/output/smoke}"
 
 bench: setup ## run trials: CASE BACKEND AGENT_SPEC MODEL CASES_ROOT OUT JOBS REPEAT SUITE ENV_FILE ARGS
+	$(if $(SUITE)$(CASE)$(ARGS),,$(error give CASE=ID, SUITE=FILE or ARGS=--all))
 	bin/cbrun $(CASES) $(AGENTS) $(RUN)
 
 judge: setup ## judge the run in OUT again (into RESCORED), or a WORKSPACE against a CASE

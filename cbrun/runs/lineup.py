@@ -32,7 +32,7 @@ def rules_of(request: Request) -> Rules:
     from cbrun.agents.prices import load_prices
 
     given = {name: value for name in Rules.__struct_fields__ if (value := getattr(request, name)) is not None}
-    return Rules(**given | {"prices": load_prices(Path(request.prices)) if request.prices else {}})
+    return replace(Rules(**given), prices=load_prices(Path(request.prices)) if request.prices else {})
 
 
 def agents_of(request: Request, *, need_models: bool = True) -> list[Agent]:

@@ -29,13 +29,17 @@ def test_help_is_the_default_and_lists_every_target(make):
     assert sorted(line.split()[0] for line in make("-s").splitlines()) == sorted(phony.split()[1:])
 
 
+def test_bench_with_nothing_to_run_fails(make):
+    assert make("bench", status=2) == ""
+
+
 def test_a_backends_env_file_is_found_unless_another_is_named(make, tmp_path):
     write_files(tmp_path, {"agents/codex.env": "", "agents/claude-code.env": ""})
     (tmp_path / "bin/cbrun").unlink()
     (tmp_path / "bin/cbrun").symlink_to(shutil.which("echo"))
     assert "--env-file agents/codex.env" in make("-s", "smoke")
     assert "--env-file agents/claude-code.env" in make("-s", "smoke", "BACKEND=claude-code")
-    assert "--env-file it's mine.env" in make("-s", "bench", "ENV_FILE=it's mine.env")
+    assert "--env-file it's mine.env" in make("-s", "bench", "CASE=x", "ENV_FILE=it's mine.env")
     assert "--env-file" not in make("-s", "bench", "SUITE=suite.yaml")
 
 
