@@ -1,6 +1,7 @@
 """The solve container: making it ready, running a case's commands in it, and keeping its work safe."""
 
 import logging
+import re
 from contextlib import suppress
 from typing import Self
 
@@ -123,9 +124,10 @@ class Workbench:
         # A patch is taken afterwards, and would delete whatever had been trimmed.
         trim = trim and all(step.submission.kind != "patch" for step in self.trial.case.steps)
         with suppress(ContainerLost):
-            if trim and folder and (dropped := self.box.ask("trim", limit_mb, path=folder)[1].strip()):
-                names = one_line(dropped.decode(errors="replace").replace("dropped ", "").replace("\n", ", "))
-                self.trial.remark(f"{over}, so its largest files were left out: {names}")
+            said = self.box.ask("trim", limit_mb, path=folder)[1] if trim and folder else b""
+            # The reply may also hold the shell's notice of a process that was killed, or du's complaints.
+            if dropped := re.findall(r"(?m)^dropped (.*)", said.decode(errors="replace")):
+                self.trial.remark(f"{over}, so its largest files were left out: {one_line(', '.join(dropped))}")
         if not self.archive(folder, "workspace.tar.gz"):
             self.trial.remark(f"{over}, and was not saved.")
         self.unsaved = False

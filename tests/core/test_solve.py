@@ -152,6 +152,7 @@ def test_an_edit_to_an_agents_own_files_is_used_by_the_next_run(cbrun):
 def test_an_agent_cannot_earn_an_infra_error(cbrun, wreck):
     trial = cbrun.agent(wreck)
     assert (trial["outcome"], trial["reward"], trial["tries"], trial["judge_error"]) == ("failed", 0, 1, None)
+    assert (trial["needs_review"], trial["findings"]) == (False, [])
     assert cbrun.leftovers() == []
 
 
