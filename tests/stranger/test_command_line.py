@@ -5,6 +5,7 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from support import ROOT, make_case, write_files
@@ -131,3 +132,20 @@ def test_make_smoke_finds_a_copied_example_and_git_ignores_the_copy(tmp_path):
         planned = subprocess.check_output(["make", "--dry-run", "smoke", f"BACKEND={backend}"], cwd=tmp_path, text=True)
         assert f"--backend {backend}" in planned and "--env-file" in planned
         subprocess.run(["git", "check-ignore", "--quiet", copy], cwd=tmp_path, check=True)
+
+
+def test_accents_survive_a_locale_that_is_not_utf8(cbrun):
+    make_case(cbrun.cases, prd="# Café\n")
+    write_files(cbrun.folder, {"mine.yaml": "name: é\ncommand: echo é\n"})
+    args = ("--cases-root", "cases", "--case", "case800", "--agent-spec", "mine.yaml", "--dry-run")
+    scripts = Path(cbrun(*args, env={"LC_ALL": "C", "PYTHONUTF8": "0"}, timeout=60).stdout.strip())
+    assert "echo é" in (scripts / "solve.sh").read_text()
+    assert "# Café" in (scripts.parent / "instruction.md").read_text()
+
+
+def test_setup_mends_the_links_of_a_windows_checkout(tmp_path):
+    root, names = tmp_path.resolve() / "my checkout", ("cases", "dockerfiles", "templates")
+    write_files(root, {"bin/setup": (ROOT / "bin/setup").read_text(), ".venv/.base": str(root)})
+    write_files(root, {f"cbrun/{name}": f"../{name}" for name in names} | {f"{name}/file": name for name in names})
+    subprocess.run(["bash", root / "bin/setup", "venv"], check=True)
+    assert tuple((root / "cbrun" / name / "file").read_text() for name in names) == names
