@@ -5,7 +5,6 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from support import ROOT, make_case, write_files
@@ -138,7 +137,7 @@ def test_accents_survive_a_locale_that_is_not_utf8(cbrun):
     make_case(cbrun.cases, prd="# Café\n")
     write_files(cbrun.folder, {"mine.yaml": "name: é\ncommand: echo é\n"})
     args = ("--cases-root", "cases", "--case", "case800", "--agent-spec", "mine.yaml", "--dry-run")
-    scripts = Path(cbrun(*args, env={"LC_ALL": "C", "PYTHONUTF8": "0"}, timeout=60).stdout.strip())
+    scripts = cbrun.folder / cbrun(*args, env={"LC_ALL": "C", "PYTHONUTF8": "0"}, timeout=60).stdout.strip()
     assert "echo é" in (scripts / "solve.sh").read_text()
     assert "# Café" in (scripts.parent / "instruction.md").read_text()
 

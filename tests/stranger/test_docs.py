@@ -75,7 +75,7 @@ def test_the_docs_runs_of_starter_cases_work_as_dry_runs(cbrun):
     assert len(runs) >= 5
     for number, words in enumerate(sorted(runs)):
         folders = cbrun(*words, "--dry-run", "--out", f"dry-{number}").stdout.splitlines()
-        assert folders and all(Path(folder, "replay.sh").is_file() for folder in folders), words
+        assert folders and all((cbrun.folder / folder / "replay.sh").is_file() for folder in folders), words
 
 
 def test_the_docs_commands_for_results_work_on_a_real_run(cbrun):
