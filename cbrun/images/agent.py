@@ -183,5 +183,11 @@ def _install_layer(base: Image, agent: Agent | None, platform: str | None) -> Im
 
 def _recipes(solve: Image, deliverable: Image | None) -> Bundle:
     texts = dockerfiles(solve) | (dockerfiles(deliverable) if deliverable else {})
-    ran = {entry.path: entry.read() for entry in solve.context.entries if entry.path == "install.sh"}
-    return Bundle.of(texts | (ran if solve.stage == "install" else {}))
+    return Bundle.of(texts | _build_scripts(solve))
+
+
+def _build_scripts(image: Image) -> dict[str, bytes]:
+    """cbrun's own, from the build contexts of an image and its ancestors."""
+    found = {name: text for parent in image.parents.values() for name, text in _build_scripts(parent).items()}
+    held = [(entry.path, entry.content) for entry in image.context.entries if entry.path.endswith((".sh", ".awk"))]
+    return found | {name: text for name, text in held if isinstance(text, bytes) and b"# Rendered from " in text[:200]}
