@@ -1,5 +1,6 @@
 """The entry points. Every expected failure becomes one message and an exit status here."""
 
+import gc
 import logging
 import os
 import signal
@@ -77,6 +78,8 @@ def cbrun_judge() -> NoReturn:
 
 
 def _exit(program: str, command: str, prog: str, words: Sequence[str]) -> NoReturn:
+    # Imports and records make many objects and little garbage.
+    gc.set_threshold(50_000, 10, 10)
     log = logging.getLogger("cbrun")
     log.addHandler(Terminal())
     log.propagate = False
@@ -106,4 +109,5 @@ def _exit(program: str, command: str, prog: str, words: Sequence[str]) -> NoRetu
         # The terminal or the pipe may be gone, and Python would complain as it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(1, 2)
+    gc.freeze()  # Or Python would spend a while on collecting what is about to go anyway.
     sys.exit(status)

@@ -13,6 +13,7 @@ from cbrun.render import render
 
 TOOL_BASE = Image(name=os.environ.get("CBRUN_TOOL_BASE_IMAGE") or "debian:bookworm-slim")
 RUNTIME_DIR = "/opt/cbrun"
+HARNESS = Bundle.copy(files.PACKAGE / "judge" / "harness", ".", skip=lambda name: name == "__init__.py")
 VOLUME_LABEL = f"{docker.CACHE_LABEL}=volume"
 
 
@@ -23,7 +24,8 @@ def runtime_image() -> Image:
         stage="runtime",
         alias="cbrun/runtime:latest",
         dockerfile=render("runtime.Dockerfile.j2"),
-        context=Bundle.of({name: render(f"{name}.j2") for name in ("relocate.sh", "lifeline.sh")}),
+        context=Bundle.of({name: render(f"{name}.j2") for name in ("relocate.sh", "lifeline.sh")})
+        + HARNESS.under("judge"),
         parents={"BASE": TOOL_BASE},
     )
 

@@ -10,7 +10,9 @@ from cbrun import docker
 from cbrun.bundle import Bundle
 from cbrun.case import AGENT_USER, TOOLS, Command, Evidence, Grading
 from cbrun.errors import CannotRun
-from cbrun.files import PACKAGE, digest
+from cbrun.files import digest
+from cbrun.images.build import ensure
+from cbrun.images.runtime import HARNESS, TOOL_BASE
 from cbrun.judge.suite import Suite
 from cbrun.records import FinalReport
 from cbrun.render import render
@@ -61,8 +63,7 @@ def _command(name: str, *arguments: str) -> Command:
 
 @cache
 def _harness() -> Bundle:
-    code = Bundle.copy(PACKAGE / "judge" / "harness", ".", skip=lambda name: name == "__init__.py")
-    return code + Bundle.of({name: render(f"judge/{name}.j2") for name in ("start.sh", "node.sh")})
+    return HARNESS + Bundle.of({name: render(f"judge/{name}.j2") for name in ("start.sh", "node.sh")})
 
 
 def read(evidence: Evidence, *, as_root: bool = False) -> FinalReport:
@@ -94,9 +95,6 @@ def _cow_mount() -> tuple[str, ...]:
 
 def require_cow_fs() -> None:
     """Raise CannotRun unless files can be cloned in the volume that the judge would get."""
-    from cbrun.images.build import ensure
-    from cbrun.images.runtime import TOOL_BASE
-
     volume = os.environ.get("CBRUN_COW_VOLUME")
     if volume and docker.inspect("volume", volume) is None:
         raise CannotRun(f"CBRUN_COW_VOLUME names {volume}, but the engine has no such volume.")

@@ -247,9 +247,10 @@ class Container:
             # Until the engine has created it there is nothing to remove, and it would appear afterwards.
             with suppress(ContainerLost):
                 self.ask("disarm")
+        # A container that has stopped by itself costs the engine less than one that it must kill.
+        self.release()
         with suppress(InfraError):
             docker.attempt("rm", "--force", "--volumes", self.name)
-        self.release()
 
     def release(self) -> None:
         """Let go of the lifeline. The container stops, and keeps its files."""

@@ -19,6 +19,7 @@ NO_EVIDENCE = (
     '"evidence": "tap" in test_manifest.json.'
 )
 MAX_MESSAGES = 16 << 20
+COMPILED = "/opt/cbrun/judge/__pycache__"
 
 
 class Outcome:
@@ -180,6 +181,8 @@ def _load(name: str) -> dict | None:
 
 
 def main() -> None:
+    if os.path.isdir(COMPILED) and not os.path.lexists(f"{HERE}/__pycache__"):
+        os.symlink(COMPILED, f"{HERE}/__pycache__")
     from suite_run import BrokenEnvironment, SuiteRun
 
     settings, reference = _load("judge.json") or {}, _load("reference.json")

@@ -92,6 +92,7 @@ class SuiteRun:
             with open(f"{HERE}/{name}", "rb") as source, open(f"{STAGE}/{name}", "wb") as copy:
                 copy.write(source.read())
                 os.fchmod(copy.fileno(), 0o755)
+        os.symlink(f"{HERE}/__pycache__", f"{STAGE}/__pycache__")
         shared = ("test_files", "workdir", "import_ban", "judge_bans", "original_runner")
         known = self.reference.get("details", {}).get("provides", []) if self.reference else None
         with open(f"{STAGE}/launcher.json", "w") as file:
