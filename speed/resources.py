@@ -44,7 +44,7 @@ def workspaces(bench: Bench) -> Iterator[Row]:
         ours, floor = bench.in_turns(
             partial(_handed_over, bench, _agent(bench, f"{fill}; {SOLVE}")), partial(_pipe, fill)
         )
-        yield row(f"A workspace of {name}: time against `tar | gzip -1`", ratios(ours, floor), "x", most=2)
+        yield row(f"A workspace of {name}: time against tar through `gzip -1`", ratios(ours, floor), "x", most=2)
         yield row(f"A workspace of {name}: memory", [sample.peak_mb for sample in ours], " MB", most=150)
 
 
