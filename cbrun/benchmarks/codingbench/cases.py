@@ -44,7 +44,9 @@ def build_case(case: CaseFolder, source: Source) -> Case:
             import_ban=tuple(name.strip() for name in listed.import_ban if name.strip()),
             ecosystem=listed.ecosystem.strip().lower(),
         )
-    steps = tuple(_step(case, milestone, source, denylist, stepped) for milestone in milestones)
+    hidden = {milestone.name: hidden_files(case, milestone) for milestone in milestones}
+    suites = [_suite(case, milestone, hidden[milestone.name], source, denylist) for milestone in milestones]
+    steps = tuple(_step(case, *pair, source, stepped) for pair in zip(milestones, suites, strict=True))
     assets = tuple(asset for milestone in milestones for asset in milestone.assets)
     cow_fs = any(milestone.manifest.judge_substrates for milestone in milestones)
     return Case(
@@ -55,7 +57,7 @@ def build_case(case: CaseFolder, source: Source) -> Case:
             # Step mode has images of its own, since the usual ones, and a published one, hold the whole specification.
             repository=_repository(case, "-steps" if stepped else ""),
             public=NOTHING if stepped else steps[0].files,
-            hidden=hidden_files(case, case.final),
+            hidden=hidden[case.final.name],
         ),
         limits=Limits(gpus=case.gpus),
         block_github=True,
@@ -99,8 +101,8 @@ def _repository(case: CaseFolder, suffix: str) -> str:
     return f"{namespace}/{name}{suffix}"
 
 
-def _step(case: CaseFolder, milestone: Milestone, source: Source, denylist: Denylist | None, stepped: bool) -> Step:
-    judged = grading.suite_grading(_suite(case, milestone, source, denylist))
+def _step(case: CaseFolder, milestone: Milestone, suite: Suite, source: Source, stepped: bool) -> Step:
+    judged = grading.suite_grading(suite)
     reference = _reference(case, milestone)
     if stepped and milestone is case.final:
         return Step(name=milestone.name, prompt=None, grading=judged, reference=reference)
@@ -124,7 +126,7 @@ def _step(case: CaseFolder, milestone: Milestone, source: Source, denylist: Deny
         "build_command": milestone.build_command,
         "test_variables": [word for word in variables if not any(name in word for name in secret)],
         "workdir": str(PurePosixPath("/app", milestone.workdir)),
-        "has_denylist": denylist is not None,
+        "has_denylist": suite.denylist is not None,
         "judge_bans": case.judge_bans,
         "step": case.steps.index(milestone) + 1 if stepped else None,
         "step_count": len(case.steps) if stepped else None,
@@ -142,7 +144,9 @@ def _step(case: CaseFolder, milestone: Milestone, source: Source, denylist: Deny
 def _refuse_leaks(case: CaseFolder, texts: dict[object, str]) -> None:
     for term in case.sensitive_terms:
         for where, text in texts.items():
-            if match := re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text, re.IGNORECASE):
+            # The plain search comes first, since the pattern takes milliseconds on a long specification.
+            whole_word = rf"(?<!\w){re.escape(term)}(?!\w)"
+            if term.casefold() in text.casefold() and (match := re.search(whole_word, text, re.IGNORECASE)):
                 line = text.count("\n", 0, match.start()) + 1
                 raise InputError(
                     f'{where}:{line}: "{term}" gives the upstream project away (sensitive_terms in '
@@ -166,10 +170,9 @@ def _reference(case: CaseFolder, milestone: Milestone) -> Reference | None:
     return Reference(files=Bundle.copy(code, staged), command=Command(name="reference.sh", script=script))
 
 
-def _suite(case: CaseFolder, milestone: Milestone, source: Source, denylist: Denylist | None) -> Suite:
+def _suite(case: CaseFolder, milestone: Milestone, hidden: Bundle, source: Source, denylist: Denylist | None) -> Suite:
     manifest = milestone.manifest
     original_runner, test_seed = runner_options(source)
-    hidden = hidden_files(case, milestone)
     command = judged_command(manifest.test_command, milestone.test_files)
     facts = {
         "case_id": case.path.name,

@@ -72,13 +72,12 @@ def copy_tree(case: Path, source: Path, to: str, left_out: frozenset[str] = froz
     """A folder of the case, read now. A link to another part of the case would dangle, so its target is copied."""
     entries = []
     for entry in Bundle.copy(source, to, left_out.__contains__).entries:
-        path = source / PurePosixPath(entry.path).relative_to(to)
         if entry.link:
-            require_inside(case, path)
-        if entry.link and (entry.link.startswith("/") or not _stays_inside(path, source)):
-            entries += Bundle.copy(path, entry.path).entries
-        else:
-            entries.append(entry)
+            require_inside(case, path := source / PurePosixPath(entry.path).relative_to(to))
+            if entry.link.startswith("/") or not _stays_inside(path, source):
+                entries += Bundle.copy(path, entry.path).entries
+                continue
+        entries.append(entry)
     return Bundle(entries.copy)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -101,15 +102,19 @@ def read_controls(case: Path) -> list[Control]:
 
 def find(case: Path, relative: str, *, folder: bool | None = False) -> Path | None:
     """A file of the case (a folder; with None, either), in whichever letter case it was saved."""
-    path, linked = case, False
+    at, linked = os.fspath(case), False
     for part in PurePosixPath(relative).parts:
-        children = {child.name: child for child in os.scandir(path)} if path.is_dir() else {}
+        try:
+            children = {child.name: child for child in os.scandir(at)}
+        except (FileNotFoundError, NotADirectoryError):
+            return None
         names = [part] if part in children else sorted(name for name in children if name.lower() == part.lower())
         if len(names) > 1:
-            raise InputError(f"{path}: both {' and '.join(names)} could be {part}. Keep one.")
+            raise InputError(f"{at}: both {' and '.join(names)} could be {part}. Keep one.")
         if not names:
             return None
-        path, linked = path / names[0], linked or children[names[0]].is_symlink()
+        at, linked = children[names[0]].path, linked or children[names[0]].is_symlink()
+    path = Path(at)
     if linked:
         require_inside(case, path)
     if folder is not None and not (path.is_dir() if folder else path.is_file()):
@@ -206,11 +211,7 @@ def _milestone(case: Path, name: str, workdir: str, build_command: str) -> Miles
             where = f"{path}: {key}[{index}]"
             relative = _inner(entry, where)
             try:
-                file = path.parent / relative
-                if file in on_disk:
-                    require_inside(case, file)
-                else:
-                    file = find(case, f"{home}/{relative}", folder=None)
+                file = path.parent / relative if relative in plain else find(case, f"{home}/{relative}", folder=None)
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             if file and file.exists():
@@ -221,7 +222,8 @@ def _milestone(case: Path, name: str, workdir: str, build_command: str) -> Miles
                 found[entry.strip()] = relative
         return found
 
-    assets, on_disk = _assets(case, home), set(path.parent.glob("tests/**/*"))
+    # `find` lists a folder for each file, which is slow for a suite of thousands.
+    assets, plain = _assets(case, home), set(_plain_files(path.parent))
     listed("support_files", manifest.support_files)
     return Milestone(
         name=name.lower(),
@@ -236,6 +238,15 @@ def _milestone(case: Path, name: str, workdir: str, build_command: str) -> Miles
         assets=assets,
         code=None if name == "final" else find(case, f"{home}/code", folder=True),
     )
+
+
+def _plain_files(folder: str | Path) -> Iterator[str]:
+    """The files below a folder that are reached through no link."""
+    for child in os.scandir(folder):
+        if child.is_dir(follow_symlinks=False):
+            yield from (f"{child.name}/{name}" for name in _plain_files(child.path))
+        elif not child.is_symlink():
+            yield child.name
 
 
 def _assets(case: Path, home: str) -> tuple[Asset, ...]:
