@@ -38,18 +38,23 @@ def _lower_bound(shares: list[float]) -> float:
         return 0.0
     variance = mean([(share - centre) ** 2 for share in shares]) / (len(shares) + 1)
     size = centre * (1 - centre) / variance - 1
-    low, high = 0.0, centre
-    for _ in range(36):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _beta_cdf(middle, centre * size, (1 - centre) * size) < TAIL else (low, middle)
-    return low
+    return _beta_quantile(TAIL, centre * size, (1 - centre) * size)
 
 
-def _beta_cdf(x: float, a: float, b: float) -> float:
-    """By the incomplete beta function's continued fraction, which converges quickly for x below the mean."""
-    fraction = 1.0
-    for m in range(30 + int(min(a, b) ** 0.5), 0, -1):
-        even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m))
-        odd = -(a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1))
-        fraction = 1 + odd / (1 + even / fraction)
-    return exp(a * log(x) + b * log(1 - x) + lgamma(a + b) - lgamma(a + 1) - lgamma(b)) / fraction
+def _beta_quantile(tail: float, a: float, b: float) -> float:
+    """For a lower tail, by Newton's method from the mean. It converges, as log CDF is concave in log x for b ≥ 1."""
+    log_x = log(a / (a + b))
+    for _ in range(50):
+        x = exp(log_x)
+        # The incomplete beta function's continued fraction, which converges quickly for x below the mean.
+        fraction = 1.0
+        for m in range(30 + int(min(a, b) ** 0.5), 0, -1):
+            even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m))
+            odd = -(a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1))
+            fraction = 1 + odd / (1 + even / fraction)
+        log_cdf = a * log_x + b * log(1 - x) + lgamma(a + b) - lgamma(a + 1) - lgamma(b) - log(fraction)
+        step = (log_cdf - log(tail)) * (1 - x) / (a * fraction)
+        log_x -= step
+        if abs(step) < 1e-9:
+            break
+    return exp(log_x)
