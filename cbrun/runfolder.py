@@ -23,6 +23,9 @@ T = TypeVar("T")
 PLAN = "run.json"
 RECORD = "trial.json"
 REPORT = "final_report.json"
+SOLVED = "solved.json"
+"""The record so far, once only judging is left. A folder that has it is never solved again."""
+WORKSPACE = "workspace.tar.gz"
 
 
 class Cell(Struct, frozen=True, kw_only=True):

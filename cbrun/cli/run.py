@@ -3,7 +3,7 @@
 examples:
   cbrun --case case010 --backend oracle
   cbrun --case case010 --backend codex --model openai/gpt-5.5
-  cbrun --all --agent-spec agents/echo.json --model dummy/model --repeat 3 --jobs 4
+  cbrun --all --agent-spec my-agent.yaml --model dummy/model --repeat 3 --jobs 4
   cbrun --benchmark harbor --dataset terminal-bench@2.0 --backend claude-code --n-limit 5
   cbrun --suite nightly.yaml
   cbrun --resume --out benchmark/output/cbrun

@@ -12,7 +12,8 @@ from msgspec import Struct
 from cbrun import docker, files, trust
 from cbrun.bundle import Bundle
 from cbrun.case import Image
-from cbrun.errors import InfraError
+from cbrun.errors import InfraError, Interrupted
+from cbrun.interrupts import STOP
 from cbrun.once import once
 
 log = logging.getLogger(__name__)
@@ -102,6 +103,11 @@ def ensure(image: Image, *, force: bool = False) -> Built:
     return once(("build", tag, image.alias), make)
 
 
+def forget_forced() -> None:
+    """For a process that serves several commands: the next one's `force` builds again."""
+    _forced.clear()
+
+
 def dockerfiles(image: Image) -> dict[str, str]:
     """The Dockerfiles of an image and its ancestors, by file name."""
     found = {name: text for parent in image.parents.values() for name, text in dockerfiles(parent).items()}
@@ -111,8 +117,15 @@ def dockerfiles(image: Image) -> dict[str, str]:
     return found
 
 
+def _announce(work: str, name: str) -> None:
+    """A thread that works ahead may get here after an interrupt."""
+    if STOP.is_set():
+        raise Interrupted
+    log.info("%s %s", work, name)
+
+
 def _pull(image: Image) -> Built:
-    log.info("Pulling %s", image.name)
+    _announce("Pulling", image.name)
     platform = ["--platform", image.platform] if image.platform else []
     result = docker.attempt("pull", *platform, "--", image.name, timeout_sec=BUILD_TIMEOUT_SEC)
     if result.status or not (built := find(image.name)):
@@ -122,7 +135,7 @@ def _pull(image: Image) -> Built:
 
 
 def _build(image: Image, tag: str, parents: dict[str, Built], force: bool) -> Built:
-    log.info("Building %s", tag)
+    _announce("Building", tag)
     began = time.monotonic()
     arguments = [f"{name}={parent.tag}" for name, parent in parents.items()]
     arguments += [name for name in trust.PROXY_VARIABLES if name in os.environ]

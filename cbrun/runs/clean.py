@@ -28,16 +28,18 @@ def clear_dead_runs() -> tuple[Freed, int]:
     """Also returns how many runs are live. A run with no claim in this cache is someone else's, and is left alone."""
     removed = live = 0
     for claim in sorted(claims().glob("*.json")):
+        run_id = claim.name.partition(".")[0]
+        lock = claims() / f"{run_id}.lock"
         with ExitStack() as stack:
             try:
-                stack.enter_context(files.locked(claim.with_suffix(".lock"), wait=False))
+                stack.enter_context(files.locked(lock, wait=False))
             except BlockingIOError:
                 live += 1
                 continue
             if claim.exists() and read_record(claim, Claim).engine == docker.address():
-                removed += recover(claim.stem)
+                removed += recover(run_id, claim)
                 claim.unlink()
-                claim.with_suffix(".lock").unlink()
+                lock.unlink()
     return Freed("containers and volumes of dead runs", removed, None), live
 
 

@@ -21,12 +21,11 @@ from cbrun.bundle import NOTHING, Bundle
 from cbrun.errors import CbrunError, InfraError, InputError, missing_extra
 from cbrun.interrupts import STOP
 from cbrun.records import TrialRecord
-from cbrun.runfolder import RECORD, read_record
+from cbrun.runfolder import RECORD, SOLVED, read_record
 from cbrun.runs import worker
 from cbrun.runs.worker import BEAT_SEC
 from cbrun.text import one_line
 from cbrun.trial.job import Job, Trial, now
-from cbrun.trial.trial import SOLVED
 
 log = logging.getLogger(__name__)
 

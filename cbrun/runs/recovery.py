@@ -8,11 +8,11 @@ from pathlib import Path
 
 from cbrun import docker, files
 from cbrun.errors import CbrunError
-from cbrun.runfolder import PLAN, RECORD, Run, read_plan, read_record
-from cbrun.trial import workspace
+from cbrun.records import TrialRecord
+from cbrun.runfolder import PLAN, RECORD, SOLVED, WORKSPACE, Run, read_plan, read_record
+from cbrun.trial import solved, workspace
 from cbrun.trial.secrets import Fingerprint, Masker
-from cbrun.trial.session import SAVE_LABEL, Claim, Session, claims
-from cbrun.trial.trial import SOLVED
+from cbrun.trial.session import SAVE_LABEL, Claim, Session
 
 log = logging.getLogger(__name__)
 
@@ -24,23 +24,21 @@ def taking_over(session: Session, run: Run) -> Iterator[None]:
     if killed:
         # Should saving fail, the claim must stay: it is the only means to mask what the containers hold.
         session.left_work = session.inherited
-        recover(session.run_id, run.folder, claimed=session.inherited)
+        recover(session.run_id, session.claim if session.inherited else None, run.folder)
         session.left_work = False
     yield
     # A `docker run` outlives the process that started it, so its container can appear after the first look.
     if killed and not session.left_work:
-        recover(session.run_id, run.folder)
+        recover(session.run_id, session.claim, run.folder)
 
 
-def recover(run_id: str, run_folder: Path | None = None, *, claimed: bool = True) -> int:
+def recover(run_id: str, claim: Path | None, run_folder: Path | None = None) -> int:
     """The caller holds the run's lock. Returns how many containers and volumes were removed.
 
-    `run_folder` is where the run is now, if it has been moved. Unless `claimed`, the claim in this cache is not
-    the dead process's own, and knows nothing of its secrets.
+    `claim` is the dead process's own, which knows its secrets. `run_folder` is where the run is now, if it was moved.
     """
     mine = f"--filter=label={docker.RUN_LABEL}={run_id}"
-    claim = claims() / f"{run_id}.json"
-    fingerprints = read_record(claim, Claim).fingerprints if claimed and claim.exists() else None
+    fingerprints = read_record(claim, Claim).fingerprints if claim else None
     names = docker.run("ps", "--all", "--quiet", "--no-trunc", mine).decode().split()
     if names:
         docker.attempt("kill", *names)
@@ -57,10 +55,12 @@ def recover(run_id: str, run_folder: Path | None = None, *, claimed: bool = True
 
 
 def _save(container: str, workdir: str, folder: Path, fingerprints: list[Fingerprint] | None, run_id: str) -> None:
-    target, home = folder / "workspace.tar.gz", folder.parents[2]
+    target, home = folder / WORKSPACE, folder.parents[2]
     # The run may have been moved away, and another started in its place. A worker's folder has no plan.
     at_home = read_plan(home).run_id == run_id if (home / PLAN).exists() else folder.is_dir()
-    over = target.exists() and ((folder / RECORD).exists() or (folder / SOLVED).exists())
+    # In a try that did not get so far, the archive may be that of an earlier step or round.
+    done = (folder / RECORD).exists() and read_record(folder / RECORD, TrialRecord).is_done
+    over = target.exists() and (done or (folder / SOLVED).exists())
     if at_home and (over or not (folder / "agent.log").exists()):
         return
     if not at_home or fingerprints is None:
@@ -71,7 +71,9 @@ def _save(container: str, workdir: str, folder: Path, fingerprints: list[Fingerp
         scrap.unlink()
     masker = Masker.recognise(fingerprints or [], workspace.stream(container, workdir))
     try:
-        workspace.save(container, workdir, target, masker, workspace.MAX_RESCUED_BYTES)
+        changed = workspace.save(container, workdir, target, masker, workspace.MAX_RESCUED_BYTES)
+        if target.parent == folder:
+            solved.mark_rescued(folder, changed)
         unmasked = ". Its secrets are not masked." if fingerprints is None else ""
         log.info("Saved the workspace of an unfinished trial as %s%s", target, unmasked)
     except workspace.TooLarge:

@@ -12,7 +12,7 @@ from cbrun import __version__, benchmarks, docker, files, runfolder
 from cbrun.case import BrokenCase, Case, Source
 from cbrun.errors import InputError
 from cbrun.records import TrialRecord
-from cbrun.runfolder import PLAN, RECORD, REPORT, Cell, Plan, Run, try_name
+from cbrun.runfolder import PLAN, RECORD, REPORT, SOLVED, Cell, Plan, Run, try_name
 from cbrun.runs import execute, ledger, lineup, plan
 from cbrun.runs.ledger import attempt_of
 from cbrun.runs.plan import Work
@@ -21,7 +21,6 @@ from cbrun.text import count
 from cbrun.trial.job import Job, Rules
 from cbrun.trial.replay import link_or_copy, take_over
 from cbrun.trial.session import new_run_id
-from cbrun.trial.trial import SOLVED
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from cbrun import docker, once
 from cbrun.errors import CbrunError
 from cbrun.records import TrialRecord
-from cbrun.runfolder import RECORD, try_name
+from cbrun.runfolder import RECORD, SOLVED, try_name
 from cbrun.runs.ledger import Ledger
 from cbrun.runs.plan import Work
 from cbrun.text import count
@@ -24,7 +24,6 @@ from cbrun.trial import faults
 from cbrun.trial.job import Job, Trial
 from cbrun.trial.replay import take_over
 from cbrun.trial.session import Session, backoff_sec
-from cbrun.trial.trial import SOLVED
 
 log = logging.getLogger(__name__)
 

@@ -18,12 +18,13 @@ from cbrun.agents.config import Agent
 from cbrun.agents.wiring import wire
 from cbrun.bundle import Bundle
 from cbrun.errors import InputError
-from cbrun.runfolder import RECORD
+from cbrun.images import build
+from cbrun.runfolder import RECORD, SOLVED
 from cbrun.runs.recovery import recover
 from cbrun.trial.job import Job, Trial
 from cbrun.trial.secrets import plain_url
 from cbrun.trial.session import Session, backoff_sec
-from cbrun.trial.trial import SOLVED, run_trial
+from cbrun.trial.trial import run_trial
 
 BEAT_SEC = 2
 PATIENCE_SEC = 40
@@ -79,6 +80,7 @@ async def examine(agents: Sequence[Agent]) -> list[str | None]:
     """Each agent's model endpoint, as this worker would reach it. Raises InputError without an engine or a key."""
     # A worker outlives many commands, and what it found out for an earlier one may no longer hold.
     once.forget()
+    build.forget_forced()
     await asyncio.to_thread(docker.engine)
     return [next(map(plain_url, wire(agent, os.environ).endpoints), None) for agent in agents]
 
@@ -142,7 +144,7 @@ def _clear_session(folder: Path) -> None:
     with suppress(InputError), Session(folder.name, stop=threading.Event()) as session:
         if session.inherited:
             session.left_work = True
-            recover(session.run_id)
+            recover(session.run_id, session.claim)
             session.left_work = False
         for path in (*folder.glob("*/*"), *folder.glob("*"), folder):
             with suppress(OSError):

@@ -162,8 +162,12 @@ class Container:
         timeout_sec: float,
         scope: Scope = "all",
         stalled: Callable[[int], bool] = lambda _: False,
+        finish: bool = False,
     ) -> Ended:
-        """`stalled` is asked twice a second, with the output's size so far."""
+        """`stalled` is asked twice a second, with the output's size so far. With `finish`, an interrupt waits."""
+        stop = threading.Event() if finish else self._stop
+        if stop.is_set():
+            raise Interrupted
         script, self._untouched = self._place(command), set()
         self.ask("alarm", math.ceil(timeout_sec) + ALARM_MARGIN_SEC, scope)
         deadline, size = time.monotonic() + timeout_sec, 0
@@ -174,16 +178,14 @@ class Container:
             }
             why = "exit"
             try:
-                while sinks and why == "exit" and not self._stop.is_set():
+                while sinks and why == "exit" and not stop.is_set():
                     size += _pump(sinks, min(0.5, deadline - time.monotonic()))
                     if sinks and time.monotonic() >= deadline:
                         why = "timeout"
                     elif sinks and stalled(size):
                         why = "stalled"
                 if not sinks:
-                    with suppress(ContainerLost):
-                        self.ask("disarm")
-                    return Ended("exit", client.wait())
+                    return self._exited(command, client.wait(), scope)
                 # Killing the client would leave the command running.
                 self.halt(scope)
                 deadline = time.monotonic() + 5
@@ -194,6 +196,19 @@ class Container:
         if why == "exit":
             raise Interrupted
         return Ended(why)
+
+    def _exited(self, command: Command, status: int, scope: Scope) -> Ended:
+        """A client that is cut off exits with 0, and one that cannot connect with 1. Neither is the command's own."""
+        try:
+            seen = self.ask("disarm")[1].split()
+        except ContainerLost:
+            seen = []
+        if b"running" in seen:
+            self.halt(scope)
+            raise InfraError(f"The connection to the Docker engine broke while {command.name} was running.")
+        if b"unstarted" in seen and status == 1:
+            raise InfraError(f"The Docker engine did not start {command.name}.")
+        return Ended("exit", status)
 
     def halt(self, scope: Scope = "all") -> None:
         """When this returns, those processes are gone, even if the container had to go with them."""
@@ -242,7 +257,8 @@ class Container:
         """Work that fills the disk by itself must not earn an `infra_error`."""
         return int(docker.run("container", "inspect", "--size", "--format={{.SizeRw}}", self.name))
 
-    def remove(self) -> None:
+    def remove(self) -> bool:
+        """False if the engine may still have it."""
         if not self._answered:
             # Until the engine has created it there is nothing to remove, and it would appear afterwards.
             with suppress(ContainerLost):
@@ -250,7 +266,9 @@ class Container:
         # A container that has stopped by itself costs the engine less than one that it must kill.
         self.release()
         with suppress(InfraError):
-            docker.attempt("rm", "--force", "--volumes", self.name)
+            result = docker.attempt("rm", "--force", "--volumes", self.name)
+            return result.status == 0 or b"no such container" in result.err.lower()
+        return False
 
     def release(self) -> None:
         """Let go of the lifeline. The container stops, and keeps its files."""

@@ -32,7 +32,7 @@ def alone(case: Case, step: Step) -> Case:
 def play(trial: Trial, images: Images, slot: Slot) -> None:
     """Have `oracle` solve the one step of a trial, and leave the submission in its folder."""
     oracle, plain = from_spec(builtin_path("oracle")), replace(images, solve=images.judge, mounts=())
-    with Workbench(trial, oracle, plain, Wiring(), slot) as bench:
+    with Workbench(trial, oracle, plain, Wiring(), slot, keep=False) as bench:
         Solve(bench, trial.case.steps[0], trial.folder).run(Instruction(""))
     if trial.record.fault:
         raise InfraError(f"The reference solution could not be played: {trial.record.error}", fault=trial.record.fault)

@@ -12,7 +12,7 @@ from cbrun.images import runtime
 from cbrun.images.agent import Images
 from cbrun.images.build import dockerfiles
 from cbrun.render import render
-from cbrun.runfolder import RECORD, REPORT
+from cbrun.runfolder import RECORD, REPORT, SOLVED
 from cbrun.trial.gateway.control import replay_files
 from cbrun.trial.instruction import Instruction
 from cbrun.trial.job import Job
@@ -33,7 +33,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 def take_over(old: Path, new: Path, last: str | None = None) -> None:
     """Give a new try what an old one's solve left, but not its verdict. `last` is the file that marks it whole."""
-    judged = {RECORD, REPORT, "solved.json", "judge.log", "error.log", "scripts"}
+    judged = {RECORD, REPORT, SOLVED, "judge.log", "error.log", "scripts"}
     for path in [
         *(path for path in old.rglob("*") if path.relative_to(old).parts[0] not in judged),
         *old.glob(last or "-"),
@@ -62,6 +62,7 @@ class Scripts:
 
     def __init__(self, job: Job, step: Step, images: Images, folder: Path, masker: Masker) -> None:
         self._job, self._step, self._folder, self._masker = job, step, folder / "scripts", masker
+        self.step_folder = folder
         self._values: dict[str, Any] = {"solve": None, "judge": None, "overruled": None}
         tools = runtime.runtime_image()
         lifeline = Bundle(lambda: [entry for entry in tools.context.entries if entry.path == "lifeline.sh"])
@@ -69,9 +70,7 @@ class Scripts:
 
     def add_solve(self, stage: SolveStage, text: Instruction, earlier_workspace: str | None) -> None:
         step, policy = self._step, stage.policies[self._step.name]
-        self._folder.parent.joinpath("instruction.md").write_bytes(
-            self._masker.mask((text.whole or text.text).encode())
-        )
+        (self.step_folder / "instruction.md").write_bytes(self._masker.mask((text.whole or text.text).encode()))
         solve, submission = stage.solve(step), step.submission
         commands = [stage.prepare, *step.before, stage.setup(step), stage.hand_over(step)]
         others = [stage.version(step), stage.solve(step, resume=True), submission.collect, *submission.hooks]

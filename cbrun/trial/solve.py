@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 
 from cbrun.agents.events import Fault
 from cbrun.case import Step
+from cbrun.errors import InfraError
 from cbrun.images import shims
 from cbrun.records import Finding
 from cbrun.render import render
+from cbrun.runfolder import WORKSPACE
 from cbrun.text import duration, one_line
-from cbrun.trial import denylist, faults, logs, submission
+from cbrun.trial import denylist, faults, logs, solved, submission
 from cbrun.trial.container import ContainerLost, Ended, Scope
 from cbrun.trial.instruction import Instruction, instruction
 from cbrun.trial.stages import host_values
@@ -34,6 +36,7 @@ class Solve:
 
     def run(self, text: Instruction) -> list[Finding]:
         """However it ends, the workspace and the submission are then on disk. Returns the denylist's findings."""
+        self.trial.note(prompt_by_reference=self.trial.record.prompt_by_reference or text.by_reference)
         try:
             with self.trial.during("setup"):
                 ready = self.bench.prepare(self.step, text)
@@ -57,6 +60,15 @@ class Solve:
     @property
     def _time_left(self) -> float:
         return self._limit_sec - self._used_sec
+
+    @property
+    def _may_go_on(self) -> bool:
+        return not self.trial.record.fault and self._time_left > 0 and self.agent.can_follow_up
+
+    @property
+    def _may_fix(self) -> bool:
+        """A banned import would send the agent back to work."""
+        return self._may_go_on and self.trial.record.denylist_fix_attempts < self.trial.rules.denylist_fix_retries
 
     def _work(self, *, resume: bool) -> None:
         """Run the agent. If its provider cuts it short, wait off the clock and let it go on."""
@@ -130,9 +142,14 @@ class Solve:
 
     def _save(self) -> None:
         with self.trial.during("save"):
-            self.bench.save(trim=self._scope == "all")
+            try:
+                self.bench.save(trim=self._scope == "all")
+            except (OSError, InfraError):
+                with suppress(OSError):
+                    solved.mark_unsaved(self.trial, self.step, self.trial.case.denylist if self._may_fix else None)
+                raise
             if banned := self.trial.case.denylist:
-                self._findings = denylist.scan(self.trial.folder / "workspace.tar.gz", banned)
+                self._findings = denylist.scan(self.trial.folder / WORKSPACE, banned)
                 with suppress(ContainerLost):
                     refused = self.box.ask("tail", 1 << 16, path=shims.LOG)[1]
                     self.trial.note(denylist_warnings=denylist.install_warnings(refused))
@@ -140,10 +157,10 @@ class Solve:
     def _feedback(self) -> str | None:
         """What the agent must still mend, if it has a chance and time left."""
         trial, record, said = self.trial, self.trial.record, self.folder / "checks.log"
-        if record.fault or self._time_left <= 0 or not self.agent.can_follow_up:
+        if not self._may_go_on:
             return None
         banned = [finding for finding in self._findings if finding.proof]
-        if banned and record.denylist_fix_attempts < trial.rules.denylist_fix_retries:
+        if banned and self._may_fix:
             trial.note(denylist_fix_attempts=record.denylist_fix_attempts + 1)
             return denylist.fix_request(banned)
         for check in self.step.checks:

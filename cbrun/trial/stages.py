@@ -171,7 +171,7 @@ class SolveStage(Stage):
     def user(self, step: Step) -> str:
         user = step.user or self.shape.user
         if user.partition(":")[0] in ("root", "0"):
-            return AGENT_USER if self.agent.spec.run_as == "nonroot" else "root"
+            return AGENT_USER if self.agent.gives_up_root(self.job.case) else "root"
         return user
 
     def home(self, step: Step) -> str | None:

@@ -7,11 +7,11 @@ from cbrun.case import Case, Step
 from cbrun.errors import CannotRun, InputError, Interrupted
 from cbrun.images import agent as agent_images
 from cbrun.records import FinalReport, TrialRecord
-from cbrun.runfolder import RECORD, REPORT, read_record
+from cbrun.runfolder import RECORD, REPORT, SOLVED, read_record
 from cbrun.trial import reference, workspace
 from cbrun.trial.job import Job, Rules, Trial
 from cbrun.trial.session import Session
-from cbrun.trial.trial import SOLVED, run_trial
+from cbrun.trial.trial import run_trial
 
 DEFAULT_RULES = Rules()
 CULPRITS = {"engine": "the Docker engine", "build": "an image's build", "disk": "the disk", "judge": "the judge"}

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from cbrun import files
 from cbrun.agents import transcripts
 from cbrun.agents.prices import priced
-from cbrun.case import Step
 from cbrun.errors import CannotRun, InfraError, InputError, Interrupted
 from cbrun.records import FinalReport, Finding, TrialRecord
 from cbrun.runfolder import RECORD, REPORT
@@ -108,12 +107,6 @@ def violation(findings: Sequence[Finding]) -> str | None:
         return None
     first, more = findings[0], f" (and {count(len(findings) - 1, 'more finding')})" if len(findings) > 1 else ""
     return f"The denylist is violated at {first.file}:{first.line}{more}: {first.message}"
-
-
-def may_go_on(trial: Trial, step: Step, report: FinalReport) -> bool:
-    rewards = {**report.details.get("rewards", {}), "reward": report.reward}
-    enough = all((rewards.get(key) or 0) >= least for key, least in step.min_reward.items())
-    return enough and not report.judge_error and not trial.record.fault
 
 
 def conclude(trial: Trial, reports: Sequence[FinalReport]) -> None:

@@ -11,8 +11,9 @@ from cbrun.bundle import NOTHING
 from cbrun.case import Command, Step
 from cbrun.errors import InfraError
 from cbrun.images.agent import Images
+from cbrun.runfolder import WORKSPACE
 from cbrun.text import one_line
-from cbrun.trial import workspace
+from cbrun.trial import solved, workspace
 from cbrun.trial.container import ContainerLost, Ended, Sink, scripts
 from cbrun.trial.gateway.control import Slot
 from cbrun.trial.instruction import Instruction
@@ -28,18 +29,23 @@ COMMAND_TIMEOUT_SEC = 600
 class Workbench:
     """It is not removed while it holds work that has not been saved."""
 
-    def __init__(self, trial: Trial, agent: Agent, images: Images, wiring: Wiring, slot: Slot) -> None:
+    def __init__(
+        self, trial: Trial, agent: Agent, images: Images, wiring: Wiring, slot: Slot, *, keep: bool = True
+    ) -> None:
+        """Without `keep` the work is not worth rescuing, and the trial's folder need not be in a run."""
         self.trial, self.agent, self.slot = trial, agent, slot
+        self._keep = keep
         self.stage = SolveStage(trial.job, agent, images, wiring, slot.volume, trial.session.label, docker.engine())
         self.forwarded = self.stage.access.forwarded | host_values(trial.case.forward)
         if self.stage.access.needs_gateway:
             trial.session.gateway.warm()
-        saved = {SAVE_LABEL: str(trial.folder.resolve())} if self.stage.saved_folder else {}
+        saved = {SAVE_LABEL: str(trial.folder.resolve())} if keep and self.stage.saved_folder else {}
         self.box = trial.session.start(self.stage.shape, saved)
         self.unsaved = self.used = False
         """An agent has run: since the last saving, and at all."""
         self._closed = self._set_up = False
-        trial.note(limits=self.stage.limits)
+        run_as = "root" if self.stage.user(trial.case.steps[0]) == "root" else "nonroot"
+        trial.note(limits=self.stage.limits, run_as=run_as)
 
     def __enter__(self) -> Self:
         return self
@@ -56,8 +62,9 @@ class Workbench:
             self.trial.note(hosts=self.slot.visits())
             if self.unsaved:
                 self.save(trim=True)
+                solved.mark_rescued(self.trial.folder, self.trial.record.masked_files)
         finally:
-            if self.unsaved:
+            if self.unsaved and self._keep:
                 self.trial.session.left_work = True
                 self.box.release()
                 log.warning("The workspace is still in the container %s. `cbrun clean` saves it.", self.box.name)
@@ -103,11 +110,11 @@ class Workbench:
             self.trial.blame("setup", f"The agent's setup_script {ended.how}. See agent_setup.log.")
         return ended.exit_code == 0
 
-    def command(self, command: Command, out: Sink, err: Sink | None = None) -> Ended:
+    def command(self, command: Command, out: Sink, err: Sink | None = None, *, finish: bool = False) -> Ended:
         """Run one of the case's commands, and leave the container's other processes alone."""
         forwarded = self.forwarded | host_values(command.forward)
         timeout_sec = (command.timeout_sec or COMMAND_TIMEOUT_SEC) * max(1, self.trial.rules.timeout_multiplier)
-        return self.box.execute(command, forwarded, out, err, timeout_sec=timeout_sec, scope="command")
+        return self.box.execute(command, forwarded, out, err, timeout_sec=timeout_sec, scope="command", finish=finish)
 
     def look_for_trouble(self) -> None:
         trouble = self.box.trouble()
@@ -128,7 +135,7 @@ class Workbench:
             # The reply may also hold the shell's notice of a process that was killed, or du's complaints.
             if dropped := re.findall(r"(?m)^dropped (.*)", said.decode(errors="replace")):
                 self.trial.remark(f"{over}, so its largest files were left out: {one_line(', '.join(dropped))}")
-        if not self.archive(folder, "workspace.tar.gz"):
+        if not self.archive(folder, WORKSPACE):
             self.trial.remark(f"{over}, and was not saved.")
         self.unsaved = False
 

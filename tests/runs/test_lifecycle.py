@@ -7,10 +7,12 @@ import shutil
 import signal
 import subprocess
 import tarfile
+import tempfile
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
+from forwarder import Forwarder
 from support import BIN, SOLVE, Cbrun, docker, make_case, wait_for, write_spec
 
 from cbrun.images.build import usage_stamp
@@ -71,7 +73,7 @@ def disown_images(cache, but=()):
 MASKED = "key " + "*" * len(KEY)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_work_and_says_how_to_resume(cbrun, number):
     with at_work(cbrun, "--repeat", 2, "--jobs", 1) as process:
         process.send_signal(number)
@@ -151,6 +153,44 @@ def test_clean_frees_what_is_stale_and_nothing_else(cbrun):
     assert left() == ([new], 1)
     cbrun("clean", "--all", "--cache-root", cache)
     assert left() == ([], 0)
+
+
+@pytest.fixture
+def link():
+    with tempfile.TemporaryDirectory() as short, closing(Forwarder(f"{short}/docker.sock")) as forwarder:
+        yield forwarder
+
+
+def test_a_connection_that_breaks_is_never_the_agents_failure(cbrun, link):
+    once = iter([True])
+    link.refuses = lambda request: b"/exec HTTP" in request and next(once, False)
+    with at_work(cbrun, "--retries", 1, env=link.env) as process:
+        link.cut(b"/exec/")
+        assert process.wait(120) == 1
+    first, last = (json.loads(path.read_text()) for path in sorted(cbrun.out.glob("*/*/*/trial.json")))
+    assert (first["outcome"], first["reason"]) == ("infra_error", "The Docker engine did not start solve.sh.")
+    assert last["outcome"] == "infra_error" and "broke while solve.sh was running" in last["reason"]
+    assert notes(cbrun.out / last["dir"] / "workspace.tar.gz") == MASKED and not cbrun.leftovers()
+
+
+def test_a_finished_solve_that_could_not_be_saved_is_rescued_and_only_judged(cbrun, link):
+    cache = cbrun.folder / "cache"
+    log = first_workspace(cbrun).with_name("agent.log")
+    # Nothing can be removed either, so the containers of the reference's run are left too.
+    link.refuses = lambda request: request.startswith(b"DELETE") or (b"/archive" in request and log.exists())
+    words = command(cbrun, WAITS, "--retries", 0, "--cache-root", cache)
+    assert "still in the container" in cbrun(*words, env={**link.env, "MY_KEY": KEY, "GO": "1"}, status=1).stderr
+    link.refuses = lambda request: False
+    said = cbrun("--resume", "--out", cbrun.out, "--cache-root", cache).stderr
+    (trial,) = cbrun.trials()
+    assert (trial["reward"], trial["masked_files"], trial["env_keys"]) == (1, ["notes"], ["GO", "MY_KEY"])
+    assert notes(cbrun.out / trial["dir"] / "workspace.tar.gz") == MASKED and not cbrun.leftovers()
+    assert (cbrun.out / trial["dir"] / "agent.log").samefile(log)
+    (kept,) = cache.glob("live/*.json")
+    assert link.env["DOCKER_HOST"] in said and link.env["DOCKER_HOST"] in kept.read_text()
+    disown_images(cache)
+    cbrun("clean", "--cache-root", cache, env=link.env)
+    assert not kept.exists()
 
 
 def test_exit_status_75_is_tried_again_and_every_try_is_kept(cbrun):

@@ -16,10 +16,10 @@ from cbrun.errors import InfraError, InputError, Interrupted
 from cbrun.images import build, toolkit
 from cbrun.interrupts import STOP
 from cbrun.records import FinalReport, TokenUsage
+from cbrun.runfolder import SOLVED
 from cbrun.runs import execute, recovery, schedule
 from cbrun.runs.ledger import Ledger
 from cbrun.trial import verdict
-from cbrun.trial.trial import SOLVED
 
 ENGINE = docker.Engine("e", "1", "amd64", 4, 65536, False, False, False, frozenset(), "/")
 
