@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from cbrun.agents.spec import BUILTIN, AgentSpec, load_spec
 from cbrun.bundle import NOTHING, Bundle
+from cbrun.case import Case
 from cbrun.errors import InputError
 from cbrun.files import digest
 
@@ -46,6 +47,10 @@ class Agent(Struct, frozen=True, kw_only=True):
     def can_follow_up(self) -> bool:
         """`oracle` and `nop` would only do the same again."""
         return not self.builtin or self.spec.toolkit is not None
+
+    def gives_up_root(self, case: Case) -> bool:
+        """Only a native case's image is made ready for `cbagent`. Other benchmarks' own harnesses stay root."""
+        return self.spec.run_as == "nonroot" and (case.layers is not None or not self.spec.root_allowed)
 
     @property
     def resolved_model(self) -> str | None:

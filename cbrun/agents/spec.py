@@ -48,6 +48,8 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     setup_script: str | None = None
     install_script: str | None = None
     run_as: Literal["root", "nonroot"] = "root"
+    root_allowed: bool = False
+    """A `nonroot` agent that can work as root too, where a benchmark's tasks count on that."""
     model_prefix: Literal["keep", "strip"] = "keep"
     home: Annotated[str, Meta(pattern=r"^/.")] | None = None
     setup_timeout_sec: Annotated[float, Meta(gt=0, le=1e6)] = 120

@@ -5,11 +5,14 @@ default_model: anthropic/claude-sonnet-5-6
 reasoning_efforts: [low, medium, high, xhigh, max]
 model_prefix: strip
 run_as: nonroot
+root_allowed: true
 prompt_via: stdin
 transcript: claude-code
 env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: 1
   DISABLE_AUTOUPDATER: 1
+  # Without this it refuses to bypass its permission prompts as root.
+  IS_SANDBOX: 1
   # It retries a refused key too, by default for three minutes. cbrun itself waits out a longer outage.
   CLAUDE_CODE_MAX_RETRIES: 5
 setup_script: |
