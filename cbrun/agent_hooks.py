@@ -1,9 +1,7 @@
 """What a built-in spec cannot say declaratively: which provider a model id means, and what follows from that."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +10,7 @@ from msgspec.structs import replace
 from cbrun.agents.config import Agent, Wiring
 from cbrun.agents.providers import ANTHROPIC, OPENAI, PROXY, Provider, route, split_model, value_of
 from cbrun.errors import InputError
+from cbrun.once import warn_once
 
 Hook = Callable[[Agent, Mapping[str, str]], Wiring]
 LITELLM_SETTINGS = "api_version temperature top_p top_k seed timeout drop_params max_output_tokens litellm_extra_body"
@@ -107,10 +106,5 @@ def _taken(agent: Agent, *names: str) -> dict[str, Any]:
     """The `--llm-config` settings that a CLI can take. The others get a warning."""
     taken = {name: value for name, value in agent.llm_settings.items() if name in ("extra_headers", *names)}
     if dropped := sorted(agent.llm_settings.keys() - taken.keys()):
-        _warn_once(f"{agent.backend} has no such setting, so it runs without: {', '.join(dropped)}.")
+        warn_once(f"{agent.backend} has no such setting, so it runs without: {', '.join(dropped)}.")
     return taken
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning("%s", message)

@@ -1,9 +1,11 @@
 """Doing a thing once, however many threads ask for it."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from cbrun.errors import CbrunError
@@ -26,6 +28,12 @@ def once(key: Hashable, make: Callable[[], T]) -> T:
     if isinstance(known[1], CbrunError):
         raise known[1].with_traceback(None)
     return cast(T, known[1])
+
+
+@cache
+def warn_once(message: str) -> None:
+    """However many cases or trials give cause for it."""
+    logging.getLogger(__name__).warning("%s", message)
 
 
 def ahead(work: Callable[[], object]) -> None:

@@ -97,12 +97,13 @@ RUN echo 'select 1 \\
 FROM numbers' >/query
 from $BASE
 COPY --from=0 /query /query
-RUN useradd -m worker && useradd checker
+RUN useradd -m worker && useradd checker && echo 'echo Welcome; set -eu' >/welcome
 WORKDIR /home/worker/app
 COPY --chown=worker . .
 RUN chown worker .
-ENV PATH=/home/worker/app:$PATH
+ENV PATH=/home/worker/app:$PATH BASH_ENV=/welcome
 USER checker
+ENTRYPOINT ["sh", "-c", "sleep 0.5; touch /tmp/seeded; exec \\"$@\\"", "-"]
 """,
         "environment/.dockerignore": "*.log\nprivate\n!private/shown.txt\n",
         "environment/build.log": "",
@@ -121,11 +122,11 @@ WORD = "solved"
 ONLY_VERIFIER = "yes"
 """,
         "solution/solve.sh": script(
-            "sed -i 's/\\r//' broken.sh; chmod +x broken.sh",
-            'echo "$(whoami) $WORD $FALLBACK $ONLY_VERIFIER" >/tmp/said',
+            "set +u; sed -i 's/\\r//' broken.sh; chmod +x broken.sh",
+            '[ -e /tmp/seeded ] && echo "$(whoami) $WORD $FALLBACK $ONLY_VERIFIER" >/tmp/said',
         ),
         "tests/test.sh": script(
-            "points=0",
+            "set +e; points=0",
             "point() { points=$((points + 1)); }",
             '[ "$(find . -type f | LC_ALL=C sort | xargs)" = "./.dockerignore ./Dockerfile ./broken.sh ./deep/kept.log '
             './private/shown.txt" ] && point',

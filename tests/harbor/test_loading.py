@@ -227,3 +227,12 @@ def test_every_script_passes_shellcheck(tmp_path):
     folder = write_files(tmp_path / "scripts", {f"{number}.sh": text for number, text in enumerate(scripts)})
     result = subprocess.run(["shellcheck", *folder.iterdir()], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+def test_fixture_keeps_its_crlf_unless_the_verifier_itself_was_saved_on_windows(tmp_path):
+    fixture = b"#!/bin/sh\r\necho hi\r\n"
+    for name, verifier, wanted in (("unix", b"true\n", fixture), ("windows", b"true\r\n", b"#!/bin/sh\necho hi\n")):
+        task = write_task(tmp_path / name, {"tests/test.sh": verifier, "tests/expected.sh": fixture})
+        (case,) = load(Source(benchmark="harbor", location=str(task)))
+        sent = {entry.path: (entry.content, entry.mode) for entry in case.steps[0].grading.files.entries}
+        assert (sent["tests/expected.sh"], sent["tests/test.sh"]) == ((wanted, 0o755), (b"true\n", 0o755))

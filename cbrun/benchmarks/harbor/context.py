@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from cbrun import files
-from cbrun.bundle import NOTHING, Bundle, Entry
+from cbrun.bundle import LITTER, NOTHING, Bundle, Entry
 from cbrun.errors import InputError
 from cbrun.render import render
 
@@ -93,7 +93,7 @@ def _docker_rules(path: Path) -> list[tuple[bool, re.Pattern[str]]]:
     return rules
 
 
-def upload(folder: Path, to: str) -> Bundle:
+def upload(folder: Path, to: str, *, exact: bool) -> Bundle:
     """`tests/` or `solution/`, less what a `.harborignore` names. The deepest list that speaks of a path decides."""
 
     @cache
@@ -111,13 +111,21 @@ def upload(folder: Path, to: str) -> Bundle:
         path, slash = PurePosixPath(name), "/" * (folder / name).is_dir()
         lists = [(spec, f"{path.relative_to(parent)}{slash}") for parent in path.parents if (spec := rules(parent))]
         verdicts = [spec.check_file(inner).include for spec, inner in lists]
-        return path.name == ".harborignore" or next((verdict for verdict in verdicts if verdict is not None), False)
+        return path.name in (".harborignore", *LITTER) or next((said for said in verdicts if said is not None), False)
 
     if not folder.is_dir():
         return NOTHING
-    copied = Bundle.copy(folder, to, skip)
-    for script in ("test.sh", "solve.sh"):
-        if (folder / script).is_file() and skip(script):
-            raise InputError(f"{folder / '.harborignore'} leaves out {script}, which the task needs.")
-    scripts = ("tests/test.sh", "solution/solve.sh")
-    return Bundle(lambda: [e._replace(mode=e.mode | 0o755) if e.path in scripts else e for e in copied.entries])
+    script = folder / {"/tests": "test.sh", "/solution": "solve.sh"}[to]
+    if script.is_file():
+        if skip(script.name):
+            raise InputError(f"{folder / '.harborignore'} leaves out {script.name}, which the task needs.")
+        # A fixture may hold CRLF on purpose, unless the script beside it shows that Windows saved the folder.
+        exact = exact and not re.search(rb"\A\xef\xbb\xbf|\r\n", script.read_bytes())
+    copied = Bundle.copy(folder, to, skip, exact=exact)
+
+    def runnable(entry: Entry) -> Entry:
+        has_shebang = isinstance(entry.content, bytes) and entry.content.startswith(b"#!")
+        is_script = has_shebang or f"/{entry.path}" == f"{to}/{script.name}"
+        return entry._replace(mode=entry.mode | 0o755) if is_script else entry
+
+    return Bundle(lambda: [runnable(entry) for entry in copied.entries])

@@ -1,10 +1,9 @@
 """One task folder becomes one Case."""
 
-import logging
 import math
 import os
 import re
-from functools import cache, partial
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,9 +17,8 @@ from cbrun.benchmarks.rows import image_name
 from cbrun.bundle import NOTHING, Bundle, Entry
 from cbrun.case import OFFLINE, Case, Command, Grading, Image, Prompt, Reach, Reference, Source, Step, Submission
 from cbrun.errors import InputError
+from cbrun.once import warn_once
 from cbrun.render import render
-
-log = logging.getLogger(__name__)
 
 LOG_FOLDERS = ("/logs/agent", "/logs/artifacts", "/logs/verifier")
 LOGS = Bundle(lambda: [Entry(folder[1:], None, 0o777) for folder in LOG_FOLDERS])
@@ -121,7 +119,7 @@ class Task:
                 env[name] = value
             elif asked[1] in os.environ and asked[1] in re.split(r"[,\s]+", allowed or ""):
                 forward[name] = asked[1]
-                _tell(f"The task's variable {name} gives {reader} this machine's {asked[1]}.")
+                warn_once(f"The task's variable {name} gives {reader} this machine's {asked[1]}.")
             elif asked[2] is not None and (allowed is not None or asked[1] not in os.environ):
                 env[name] = asked[2]
             else:
@@ -174,12 +172,12 @@ class Task:
             env, forward = self.variables(self.config.solution.env, "the reference solution")
         except InputError as error:
             # Only the oracle needs these, so other agents can still run.
-            log.warning("The oracle cannot run: %s", error)
+            warn_once(f"The oracle cannot run: {error}")
             return None
         command = replace(
             _script("oracle"), user=user, env={"DEBIAN_FRONTEND": "noninteractive", **env}, forward=forward
         )
-        return Reference(files=context.upload(folder, "/solution"), command=command)
+        return Reference(files=context.upload(folder, "/solution", exact=self.exact), command=command)
 
     def artifacts(self, step: StepConfig) -> list[Artifact]:
         found = [Artifact(source=a) if isinstance(a, str) else a for a in [*self.config.artifacts, *step.artifacts]]
@@ -261,19 +259,13 @@ class Task:
         folders = list(dict.fromkeys([self.path("tests"), self.path(at, "tests")]))
         if not any((folder / "test.sh").is_file() for folder in folders):
             raise InputError(f"{folders[-1] / 'test.sh'} is missing.")
-        return sum((context.upload(folder, "/tests") for folder in folders), NOTHING)
+        return sum((context.upload(folder, "/tests", exact=self.exact) for folder in folders), NOTHING)
 
 
 def strip_canary(text: str) -> str:
     """Drop the leading lines that mark a task as no training data, and the blank lines after them."""
     lines = dropwhile(lambda line: CANARY.fullmatch(line.strip()), text.split("\n"))
     return "\n".join(dropwhile(lambda line: not line.strip(), lines))
-
-
-@cache
-def _tell(message: str) -> None:
-    """Once, however many tasks share it."""
-    log.warning("%s", message)
 
 
 def _user(*choices: User) -> str | None:
