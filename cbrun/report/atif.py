@@ -12,7 +12,7 @@ from cbrun.agents.transcripts import READERS, read_events
 from cbrun.errors import InputError
 from cbrun.records import TrialRecord
 from cbrun.report.excerpts import ends_of
-from cbrun.report.public import inside, refuse_to_overwrite
+from cbrun.report.paths import inside, refuse_to_overwrite
 from cbrun.runfolder import Run
 
 TEXT_END_BYTES = 2 << 20

@@ -7,7 +7,7 @@ from typing import Any
 from cbrun.errors import InputError
 from cbrun.records import TokenUsage, TrialRecord
 from cbrun.report import predictions
-from cbrun.report.public import refuse_to_overwrite
+from cbrun.report.paths import refuse_to_overwrite
 from cbrun.runfolder import Run
 from cbrun.text import count
 
@@ -21,8 +21,8 @@ def export_openhands(run: Run, out: Path) -> None:
     groups = predictions.groups(run, run.trials, out)
     exports = {predictions.file_in(folder, out, "output.jsonl"): group for folder, group in groups.items()}
     for path, group in exports.items():
-        predictions.refuse_existing(path)
-        predictions.refuse_existing(_errors(path))
+        refuse_to_overwrite(path)
+        refuse_to_overwrite(_errors(path))
         if group[0].benchmark == "programbench":
             refuse_to_overwrite(path.parent / "run")
     for path, group in exports.items():

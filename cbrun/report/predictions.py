@@ -14,7 +14,7 @@ from typing import Any
 from cbrun import files
 from cbrun.errors import InputError
 from cbrun.records import TrialRecord
-from cbrun.report.public import inside, refuse_to_overwrite
+from cbrun.report.paths import inside, refuse_to_overwrite
 from cbrun.runfolder import Run
 from cbrun.text import count
 
@@ -43,8 +43,8 @@ def export_predictions(run: Run, out: Path) -> None:
         else:
             name = "predictions.json" if benchmark == "swebench-pro" else "predictions.jsonl"
             exports[file_in(folder, out, name)] = (group, [_prediction(run, trial) for trial in group])
-    for path, (_, records) in exports.items():
-        (refuse_to_overwrite if records is None else refuse_existing)(path)
+    for path in exports:
+        refuse_to_overwrite(path)
     for path, (group, records) in exports.items():
         if records is None:
             copy_archives(run, group, path)
@@ -89,11 +89,6 @@ def file_in(folder: Path | None, out: Path, usual_name: str) -> Path:
     if folder:
         return folder / (out.name if names_file else usual_name)
     return out / usual_name if out.is_dir() else out
-
-
-def refuse_existing(path: Path) -> None:
-    if path.exists() or path.is_symlink():
-        raise InputError(f"{path} exists already, and cbrun overwrites nothing. Give --out a new name.")
 
 
 def saved_text(run: Run, trial: TrialRecord, name: str) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cbrun import files
-from cbrun.errors import InputError
 from cbrun.records import StepRecord, TrialRecord
-from cbrun.report.results import status_of, stays_inside
+from cbrun.report.paths import inside, refuse_to_overwrite
+from cbrun.report.results import status_of
 from cbrun.report.summary import aggregate
 from cbrun.runfolder import PLAN, RECORD, Cell, Plan, Run
 
@@ -49,11 +49,6 @@ def public_run(run: Run) -> Run:
     )
 
 
-def refuse_to_overwrite(out: Path) -> None:
-    if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
-        raise InputError(f"{out} exists already, and cbrun overwrites nothing. Give --out a new folder.")
-
-
 def export_public(run: Run, out: Path) -> None:
     """Write a run folder that holds only the records' public form, with their summary and page."""
     from cbrun.report.page import write_page
@@ -67,12 +62,6 @@ def export_public(run: Run, out: Path) -> None:
     files.write_json(out / "summary.json", {"schema_version": shared.plan.schema_version, **summary})
     write_page([shared], out / "report.html")
     files.write_json(out / PLAN, shared.plan)  # Last, so that an export cut short is not taken for a run.
-
-
-def inside(out: Path, name: str) -> Path:
-    if not stays_inside(name):
-        raise InputError(f'a record gives its folder as "{name}", which is outside the run.')
-    return out / name
 
 
 def _reason(trial: TrialRecord) -> str:

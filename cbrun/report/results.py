@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from cbrun.records import TrialRecord
+from cbrun.report.paths import stays_inside
 from cbrun.runfolder import Run
 from cbrun.text import count
 
@@ -52,11 +53,6 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
-
-
-def stays_inside(name: str) -> bool:
-    """Run folders are passed around, so a folder that a record names is not trusted to be inside one."""
-    return bool(name) and not name.startswith("/") and ".." not in name.split("/")
 
 
 def status_of(trial: TrialRecord) -> Status:

@@ -26,10 +26,12 @@ def test_agents_side_of_the_task_holds_the_specification_and_no_test_or_solution
     assert "denylist" in said and "GitHub" in said
 
 
-def test_export_overwrites_nothing(cbrun):
-    task, _ = export(cbrun)
+def test_export_can_hold_the_ca_bundle_and_overwrites_nothing(cbrun):
+    task, _ = export(cbrun, "--case", CASE, "--with-ca-bundle")
+    for part in (task / "environment", task / "tests"):
+        assert (part / ".cbrun-ca.crt").is_file() and "COPY .cbrun-ca.crt" in (part / "Dockerfile").read_text()
     (task / "instruction.md").write_text("mine")
-    assert "already exists" in export(cbrun, status=2)[1]
+    assert "exists already" in export(cbrun, status=2)[1]
     assert (task / "instruction.md").read_text() == "mine"
 
 

@@ -6,31 +6,28 @@ import re
 import tempfile
 from pathlib import Path
 
-from cbrun import __version__, benchmarks
+from cbrun import __version__, benchmarks, trust
 from cbrun.bundle import NOTHING, Bundle
 from cbrun.case import BrokenCase, Case, Image, Source, Step
 from cbrun.errors import CbrunError, InputError
+from cbrun.images.build import CA_FILE
 from cbrun.render import render
 from cbrun.text import duration
 
 log = logging.getLogger(__name__)
 
-AGENT_TIMEOUT_SEC = 7200
-TEST_TIMEOUT_SEC = 600
 JUDGE_MARGIN_SEC = 120
 """The judge keeps the tests' clock. Harbor's own must run out later, or a slow submission would get no reward."""
 
 
-def export_harbor(case: Case, out: Path) -> None:
+def export_harbor(case: Case, out: Path, *, solve_sec: float, judge_sec: float, with_ca_bundle: bool) -> None:
     """Write the task as the folder `out`, which must be new or empty."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} already exists. Remove it, or give another --out.")
     step, *later = case.steps
     if not case.layers or later:
         raise InputError(f"{case.id}: only a native case, without step mode, can become a Harbor task.")
     if step.grading.docker_args:
         raise InputError(f"{case.id}: its judge needs a special container (judge_substrates), which Harbor lacks.")
-    task = _task(case, step)
+    task = _task(case, step, solve_sec, judge_sec, with_ca_bundle)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
@@ -50,13 +47,16 @@ def export_harbor(case: Case, out: Path) -> None:
         log.warning("%s: the Harbor task goes without %s.", case.id, what)
 
 
-def _task(case: Case, step: Step) -> Bundle:
+def _task(case: Case, step: Step, agent_timeout_sec: float, timeout_sec: float, with_ca_bundle: bool) -> Bundle:
     assert step.prompt
     grading, reference = step.grading, step.reference
     toolchain, context = _flatten(case.image)
     context += Bundle.of({"agent_image.sh": render("agent_image.sh.j2")})
-    agent_timeout_sec = step.timeout_sec or AGENT_TIMEOUT_SEC
-    timeout_sec = max(grading.timeout_sec, TEST_TIMEOUT_SEC if grading.timeout_rule == "at_least" else 0)
+    if with_ca_bundle:
+        context += Bundle.of({CA_FILE: trust.ca_bundle()})
+    else:
+        # The task will be shared, and this machine's certificates are not for others to trust.
+        toolchain = toolchain.replace(render("trust.Dockerfile.j2"), "")
     facts = {"time_limit": duration(agent_timeout_sec), "network": "open", "blocks_github": False, "inline": True}
     instruction = render(step.prompt.template, **step.prompt.values, **facts)
     if len(instruction.encode()) > 100_000:
@@ -101,8 +101,5 @@ def _flatten(image: Image) -> tuple[str, Bundle]:
     if image.dockerfile is None:
         return f"FROM {f'--platform={image.platform} ' if image.platform else ''}{image.name} AS toolchain\n", NOTHING
     earlier, context = _flatten(image.parents["BASE"])
-    # The task will be shared, and this machine's certificates are not for others to trust.
-    steps = re.split(r"^FROM \$BASE\n", image.dockerfile, flags=re.MULTILINE)[1].replace(
-        render("trust.Dockerfile.j2"), ""
-    )
+    steps = re.split(r"^FROM \$BASE\n", image.dockerfile, flags=re.MULTILINE)[1]
     return earlier + steps, context + image.context
