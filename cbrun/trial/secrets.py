@@ -10,6 +10,11 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 URL = re.compile(r"[a-z][a-z0-9+.-]*://\S+", re.IGNORECASE)
 USER_INFO = re.compile(r"(?:^|://)([^\s/:@]*)(?::([^\s/]*))?@")
+MODEL_NAME = re.compile(r"(?!.*(AUTH|CRED|PASS)).*MODEL", re.IGNORECASE)
+LABELLED = re.compile(
+    r"""(?:\b(?:Bearer|Basic) +|(?:key|token|secret|password)["']? *[:=] *["']?)([\w.~+/=-]+)""", re.I
+)
+"""A key inside a header or a piece of JSON, which an agent may print without the rest."""
 PATHS = re.compile(r"(?:~|\.{0,2})/[\w./@:~ -]*")
 MODEL_ID = re.compile(
     r"(?:[a-z_-]{2,20}/)+(?:\w{1,12}[.:@-])+\w{1,12}"
@@ -32,11 +37,12 @@ def secrets_of(variables: Mapping[str, str]) -> set[str]:
     found = set()
     for name, raw in variables.items():
         value = raw.strip()
-        plain = URL.fullmatch(value) or PATHS.fullmatch(value) or MODEL_ID.fullmatch(value) or "MODEL" in name.upper()
+        plain = URL.fullmatch(value) or PATHS.fullmatch(value) or MODEL_ID.fullmatch(value) or MODEL_NAME.match(name)
         if name.lower().endswith("_proxy"):
             plain, value = True, value if "://" in value else f"http://{value}"
         if _long_enough(value) and (SECRET_NAME.search(name) or not plain):
             found |= {value, *(line for line in map(str.strip, value.splitlines()) if _secret_line(line))}
+        found.update(filter(_long_enough, LABELLED.findall(value)))
         for url in URL.findall(value):
             found.update(_secrets_in_url(url))
     return found
