@@ -158,6 +158,7 @@ def test_comments_strings_and_look_alikes_are_not_findings(tmp_path, name, code)
         {"src/tomllib/__init__.py": "", "tests/test_a.py": "import tomllib"},
         {"acme.py": "", "main.py": "__import__('acme')", "six-1.0.dist-info/RECORD": ""},
         {"mine/__init__.py": "import mine.acme", "mine/acme.py": ""},
+        {"libs/core/mine/__init__.py": "", "libs/core/mine/acme.py": "", "tests/a.py": "from mine.acme import x"},
         {"package.json": '{"name": "acme"}', "test/a.js": "require('acme/x')"},
         {"go.mod": "module example.org/corp/sum\n", "x/x.go": "", "a.go": 'import "example.org/corp/sum/x"\n'},
         {"include/acme/core.h": "", "src/a.c": "#include <acme/core.h>\n"},

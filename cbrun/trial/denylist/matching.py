@@ -55,6 +55,8 @@ class Workspace:
     def __init__(self) -> None:
         self.files: set[str] = set()
         self.folders: set[str] = set()
+        self.packages: set[str] = set()
+        """The names of its Python packages, wherever they are."""
         self.tails: set[str] = set()
         """Each way to name a C header: a/b/c.h, b/c.h and c.h."""
         self.installed: set[tuple[str, str]] = set()
@@ -73,6 +75,8 @@ class Workspace:
         if VENDORED.isdisjoint(parts[:-1]):
             self.files.add("/".join(parts))
             self.folders.update("/".join(parts[:end]) for end in range(len(parts)))
+            if parts[-1] == "__init__.py":
+                self.packages.update(parts[-2:-1])
             if language in ("c", "cpp"):
                 self.tails.update("/".join(parts[start:]) for start in range(len(parts)))
 
@@ -88,7 +92,13 @@ class Workspace:
         if not VENDORED.isdisjoint(re.split(r"[./]", name)[:-1]) and name not in self.tails:
             return False
         if use.kind in ("module", "member"):
-            return name.startswith(".") or self._has_module(file, name.partition(".")[0], banned)
+            top, _, below = name.partition(".")
+            part_of_own = (
+                bool(below)
+                and top in self.packages
+                and not any(f"{ban}-".startswith(f"{normal_name(top)}-") for ban in banned)
+            )
+            return not top or part_of_own or self._has_module(file, top, banned)
         if use.kind == "header":
             return name in self.tails or posixpath.normpath(f"{file}/../{name}") in self.files
         if use.kind == "specifier" and name.startswith("."):
