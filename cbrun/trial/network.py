@@ -14,7 +14,7 @@ from cbrun.case import Reach
 from cbrun.errors import InputError
 from cbrun.records import NetworkMode
 from cbrun.render import render
-from cbrun.trial.gateway.rules import Rules, canonical, is_loopback, pattern
+from cbrun.trial.gateway.rules import MACHINE, Rules, canonical, is_loopback, pattern
 
 # The gateway covers subdomains by itself. /etc/hosts cannot, so the common ones are spelt out.
 GITHUB_HOSTS = (
@@ -30,7 +30,6 @@ PROXY_PORT = 61873
 """Above the kernel's range for ephemeral ports, and no program's default."""
 HOSTNAME = "cbrun"
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-MACHINE = "host.docker.internal"
 
 
 class Policy(Struct, frozen=True, kw_only=True):

@@ -19,7 +19,17 @@ from threading import Lock, Semaphore, Thread
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from cbrun.trial.gateway.rules import BLOCKED, THE_HOST, Rules, address_of, canonical, covers, is_loopback, pattern
+from cbrun.trial.gateway.rules import (
+    BLOCKED,
+    MACHINE,
+    THE_HOST,
+    Rules,
+    address_of,
+    canonical,
+    covers,
+    is_loopback,
+    pattern,
+)
 from cbrun.trial.gateway.wire import Head, body, body_size, locate, opening, read_head, rest, shut
 
 MAX_CONNECTIONS = 512
@@ -28,7 +38,6 @@ MAX_VISITS = 500
 CONNECT_SEC = 15
 LOOKUP_SEC = 2
 """How long a look-up may take where its answer is not needed to connect."""
-MACHINE = "host.docker.internal"
 
 
 class Refused(Exception):

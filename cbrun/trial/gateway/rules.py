@@ -15,6 +15,7 @@ A_CONTAINER = "another container"
 LINK_LOCAL = "a link-local or metadata address"
 RESERVED = "a multicast or reserved address"
 
+MACHINE = "host.docker.internal"
 METADATA = ("100.100.100.200", "168.63.129.16", "fd00:ec2::/32", "fd20:ce::254")
 """Where clouds serve a machine's credentials outside the link-local ranges."""
 NAT64 = ip_network("64:ff9b::/96")
