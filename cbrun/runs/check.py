@@ -4,11 +4,9 @@ import logging
 import shutil
 import tarfile
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,10 +20,10 @@ from cbrun.errors import CbrunError, InfraError, InputError, Interrupted
 from cbrun.images import agent as agent_images
 from cbrun.images.build import BuildError
 from cbrun.records import FinalReport, TrialRecord
-from cbrun.runs import completeness
+from cbrun.runs import check_results, completeness
 from cbrun.runs.audit import Audit, audit
+from cbrun.runs.check_results import Result
 from cbrun.runs.needs import Need
-from cbrun.text import count
 from cbrun.trial import logs
 from cbrun.trial.job import Job, Rules, Trial
 from cbrun.trial.session import Session
@@ -36,13 +34,6 @@ log = logging.getLogger(__name__)
 
 RUNS = 3
 NO_REFERENCE = "there is none, so nothing shows that the tests can be passed"
-
-
-class Result(NamedTuple):
-    check: str
-    status: Literal["ok", "skipped", "defect", "inferred defect", "weak test", "error"]
-    """Only a "defect" is proven to spoil verdicts. An "error" is the machinery's."""
-    message: str
 
 
 def check_case(case: Case | BrokenCase, source: Source, rules: Rules) -> list[Result]:
@@ -132,10 +123,8 @@ class _Check:
             yield from (r._replace(check=f"{step.name} {r.check}") for r in self.suite(step, []))
         if stepped and (last := self.solutions.get(stepped[-2].name)):
             report = self.judge(_as_reference(stepped[-1]), last, "gate").result()
-            said = f"the solution of {stepped[-2].name} scores {_reward(report)} on the final suite"
-            fix = f": {report.reason} Make the steps add up to the whole specification."
-            yield Result("gate", "ok", said) if report.reward == 1 else Result("gate", "defect", said + fix)
-        yield from _image(audited.result())
+            yield check_results.of_gate(stepped[-2].name, report)
+        yield from check_results.of_image(audited.result())
         yield from self.completeness(folder, wanted, audited.result())
 
     def judge(self, step: Step, workspace: Path, name: str) -> Future[FinalReport]:
@@ -155,7 +144,7 @@ class _Check:
                 said = " ".join(earlier[-3:])
                 yield Result("build", "defect", f"{last} It said: {said} The agent is told to run it, so mend it.")
             runs = [self.judge(_as_reference(step), solution, f"reference-{n + 1}") for n in range(RUNS)]
-            results = list(_reference([run.result() for run in runs], self.case))
+            results = list(check_results.of_reference([run.result() for run in runs], self.case))
             sound = all(result.status != "defect" for result in results)
             yield from results
         else:
@@ -166,8 +155,10 @@ class _Check:
         if empty.result().reward:
             empty = self.judge(step, self.empty, "empty-strictly")
         judged = [self.judge(step, control.app or self.empty, f"control-{control.name}") for control in controls]
-        yield from _empty(empty.result())
-        yield from (_control(control, run.result()) for control, run in zip(controls, judged, strict=True))
+        yield from check_results.of_empty(empty.result())
+        yield from (
+            check_results.of_control(control, run.result()) for control, run in zip(controls, judged, strict=True)
+        )
 
     def completeness(
         self, folder: CaseFolder, wanted: dict[str, list[tuple[Path, Need]]], audited: Audit
@@ -200,78 +191,6 @@ def _as_reference(step: Step, **env: str) -> Step:
     return replace(step, grading=replace(step.grading, calibrated=False, commands=commands))
 
 
-def _reference(reports: list[FinalReport], case: Case) -> Iterator[Result]:
-    banned = [finding for finding in reports[0].findings if finding.kind == "denylist" and finding.proof]
-    for finding in banned:
-        message = f"{finding.file}:{finding.line}: the reference {finding.message}. Change it, or source/denylist.json."
-        yield Result("denylist", "defect", message)
-    if banned:
-        yield Result("reference", "skipped", "it scores 0 while it breaks the denylist")
-        return
-    seen = [Counter((test.id, test.status) for test in report.tests) for report in reports]
-    flaky = sorted({test for run in seen for test, _ in (run - seen[0]) + (seen[0] - run)})
-    rewards = ", ".join(_reward(report) for report in reports)
-    failed = next((report for report in reports if report.reward != 1), None)
-    if flaky:
-        message = f"scores {rewards}, and these tests are flaky: {_names(flaky)}. Rid them of time, chance and order."
-        yield Result("reference", "defect", message)
-    elif failed:
-        bad = (*failed.final.failed_tests, *failed.final.error_tests)
-        named = f" Failing: {_names(bad)}." if len(bad) > 1 else ""
-        fix = "" if failed.judge_error else " Mend the reference, its build_command or the tests."
-        yield Result("reference", "defect", f"scores {rewards}: {failed.reason}{named}{fix}")
-    elif reports[0].judge_mode == "run_acceptance":
-        yield Result("reference", "ok", f"scores {rewards} by run_acceptance.sh, whose exit status is the verdict")
-    else:
-        yield Result("reference", "ok", f"scores {rewards} with the same {count(len(reports[0].tests), 'test')}")
-    if case.denylist:
-        yield Result("denylist", "ok", "the reference passes it")
-
-
-def _empty(report: FinalReport) -> Iterator[Result]:
-    passing = [test.id for test in report.tests if test.status == "passed"]
-    named = f"these tests pass on it: {_names(passing)}. " if passing else ""
-    fix = "Make each test need the product, or drop it."
-    if report.judge_error:
-        yield Result("empty", "defect", f"cannot be judged: {report.judge_error}")
-    elif report.reward:
-        yield Result("empty", "defect", f"an empty /app scores {_reward(report)}; {named}{fix}")
-    elif passing:
-        yield Result("empty", "weak test", f"an empty /app scores 0, but {named}{fix}")
-    else:
-        yield Result("empty", "ok", "an empty /app scores 0, and no test passes on it")
-
-
-def _control(control: Control, report: FinalReport) -> Result:
-    said, fix = f"{control.name} scores {_reward(report)}", f"Mend the tests, or controls/{control.name}/expect.json."
-    if report.reward != control.expect.reward:
-        return Result("control", "defect", f"{said}, not {control.expect.reward:g}: {report.reason} {fix}")
-    failed = report.final.failed_tests
-    wrong = [
-        f"{name} ({next((test.status for test in report.tests if test.id.endswith(name)), 'no such test ran')})"
-        for name in control.expect.must_fail_tests
-        if not any(test.endswith(name) for test in failed)
-    ]
-    if wrong:
-        return Result("control", "defect", f"{said}, but these must_fail_tests did not fail: {_names(wrong)}. {fix}")
-    return Result("control", "ok", said + (f", with {count(len(failed), 'failed test')}" if failed else ""))
-
-
-def _image(audited: Audit) -> Iterator[Result]:
-    for found, what in (
-        (audited.leaks, "read hidden tests"),
-        (audited.installed, "use the product that it is to build"),
-    ):
-        if found:
-            fix = "Keep that out of the base image and install_command."
-            yield Result("image", "defect", f"the agent can {what}: {_names(found)}. {fix}")
-    if audited.doubts:
-        fix = "If that gives the tests or the product away, keep it out of the image."
-        yield Result("image", "inferred defect", f"{_names(audited.doubts)}. {fix}")
-    elif not audited.leaks and not audited.installed:
-        yield Result("image", "ok", "neither hidden tests nor the product were found in it")
-
-
 def _contents(archive: Path) -> dict[str, str]:
     """Each path of a built reference, with its text if it is source."""
     found: dict[str, str] = {}
@@ -282,12 +201,3 @@ def _contents(archive: Path) -> dict[str, str]:
             body = members.extractfile(member) if is_source else None
             found[name] = body.read(1 << 22).decode(errors="replace") if body else ""
     return found
-
-
-def _reward(report: FinalReport) -> str:
-    return "nothing" if report.reward is None else f"{report.reward:g}"
-
-
-def _names(names: Iterable[str], shown: int = 20) -> str:
-    listed = list(dict.fromkeys(names))
-    return ", ".join(listed[:shown]) + (f" and {len(listed) - shown} more" if len(listed) > shown else "")

@@ -17,6 +17,7 @@ from cbrun.images.build import ensure
 pytestmark = pytest.mark.slow
 
 WRONG = "def add(a, b):\n    return abs(a + b)\n"
+STEP_MANIFEST = {"test_manifest.json": {"test_files": ["tests/S.py"], "test_command": "python3 -m pytest"}}
 
 
 def check(cbrun, *flags, status):
@@ -52,13 +53,16 @@ def test_a_failing_reference_and_wrong_controls_are_defects(cbrun):
     said(out, "defect", "control", r"did not fail: F01_add.py \(error\)")
 
 
-def test_flaky_tests_are_named(cbrun):
+def test_flaky_tests_are_named_and_so_are_needless_ones_beside_a_file_that_cannot_be_imported(cbrun):
     coins = "import pytest, random\n@pytest.mark.parametrize('n', range(30))\ndef test_coin(n):\n"
-    make_case(
-        cbrun.cases, tests={"tests/F01.py": f"{ADD_TESTS}{coins}    assert random.SystemRandom().random() < 0.5\n"}
-    )
+    tests = {
+        "tests/F01.py": f"{ADD_TESTS}{coins}    assert random.SystemRandom().random() < 0.5\n",
+        "tests/F02.py": "def test_nothing():\n    pass\n",
+    }
+    make_case(cbrun.cases, tests=tests)
     out = check(cbrun, status=1)
     said(out, "defect", "reference", r"flaky: tests/F01.py::test_coin\[")
+    said(out, "weak test", "empty", r"pass on it: tests/F02.py::test_nothing\.")
     assert "test_small" not in out
 
 
@@ -69,46 +73,41 @@ def test_tests_that_an_empty_workspace_passes_are_named_even_without_a_reference
     said(out, "skipped", "reference", "there is none")
 
 
-def test_tests_that_skip_on_an_empty_workspace_do_not_make_it_pass(cbrun):
-    tests = "import pytest\ndef test_nothing():\n    pass\ndef test_add():\n    pytest.importorskip('calc')\n"
-    make_case(cbrun.cases, tests={"tests/F01.py": tests})
-    said(check(cbrun, "--all", "--proven-only", status=0), "weak test", "empty", "scores 0, but")
-
-
 def test_what_cannot_spoil_a_verdict_or_is_only_inferred_does_not_stop_a_suite(cbrun):
-    tests = {
-        "tests/F01.py": "import pluggy\ndef test_nothing():\n    pass\n",
-        "tests/F02.py": f"{ADD_TESTS}from calc import _carry\n",
-    }
+    skips_when_empty = "def test_carry():\n    pytest.importorskip('calc')\n    from calc import _carry\n"
+    tests = {"tests/F01.py": f"import pluggy, pytest\ndef test_nothing():\n    pass\n{skips_when_empty}"}
     make_case(cbrun.cases, tests=tests, reference={"calc.py": f"{ADD}_carry = 0\n"})
     write_files(cbrun.folder, {"suite.yaml": "cases_root: cases\ncases: [case800]\nagents: [{backend: nop}]\n"})
-    out = check(cbrun, status=1)
-    said(out, "weak test", "empty", r"pass on it: tests/F01.py::test_nothing\.")
-    said(out, "inferred defect", "completeness", 'F02.py:10: the tests need the name "_carry".*Declare it')
+    out = cbrun("check", "--suite", "suite.yaml", "--proven-only").stdout
+    said(out, "weak test", "empty", r"scores 0, but these tests pass on it: tests/F01.py::test_nothing\.")
+    said(out, "inferred defect", "completeness", 'F01.py:6: the tests need the name "_carry".*Declare it')
     assert "pluggy" not in out
-    assert cbrun("check", "--suite", "suite.yaml", "--proven-only").stdout == out
 
 
-def test_hidden_tests_and_the_product_are_found_in_the_image(cbrun, tmp_path):
+def test_an_inferred_defect_alone_fails_a_plain_check(cbrun):
+    # A step's specification is in no image, so this case shares the default ones.
+    step = {"Full_PRD.md": "Sum.", "Interface_Contract.md": "Sum.", "tests/S.py": ADD_TESTS, **STEP_MANIFEST}
+    make_case(cbrun.cases, reference={}, files={f"milestones/step_1/{name}": text for name, text in step.items()})
+    assert check(cbrun, status=1).endswith("1 case: 1 with an inferred defect.\n")
+
+
+def test_hidden_tests_and_the_product_are_found_in_the_image_and_a_banned_import_in_the_reference(cbrun, tmp_path):
     make_case(tmp_path / "plain")
     python = ensure(load(Source(location=str(tmp_path / "plain")))[0].image).tag
     lock = {"schema_version": 2, "base_image": python, "runner": {}}
     make_case(
         cbrun.cases,
         install=f"cp /env-assets/* /opt && echo {shlex.quote(WRONG)} > /usr/lib/python3/dist-packages/calc.py",
+        reference={"calc.py": "from operator import add\n"},
         files={"source/env/notes": ADD_TESTS, "source/recipe.lock.json": lock}
+        | {"source/denylist.json": {"import_ban": ["operator"]}}
         | dict.fromkeys(["source/env/sums", "milestones/final/tests/expected.txt"], "3\n" * 40),
     )
     out = check(cbrun, status=1)
     said(out, "defect", "image", "/opt/notes is a copy of milestones/final/tests/F01_add.py.*install_command")
     said(out, "inferred defect", "image", "/opt/sums is a copy of milestones/final/tests/expected.txt")
     said(out, "defect", "image", "calc is installed in /usr/lib/python3/dist-packages/calc.py")
-
-
-def test_a_reference_that_breaks_the_denylist_is_a_defect(cbrun):
-    denylist = {"source/denylist.json": {"import_ban": ["operator"]}}
-    make_case(cbrun.cases, reference={"calc.py": "from operator import add\n"}, files=denylist)
-    said(check(cbrun, status=1), "defect", "denylist", 'calc.py:1: the reference imports "operator".*denylist.json')
+    said(out, "defect", "denylist", 'calc.py:1: the reference imports "operator".*denylist.json')
 
 
 def test_each_case_is_reported_whatever_is_wrong_with_the_others(cbrun):
@@ -138,11 +137,14 @@ def test_a_case_that_needs_cow_fs_is_not_run_without_it(cbrun):
     assert trial["outcome"] == "not_run" and "CBRUN_COW_VOLUME" in trial["reason"]
 
 
+SLOW_CONTROL = {"controls/slow/app/calc.py": "import time\ntime.sleep(500)\n", "controls/slow/expect.json": {}}
+
+
 def test_an_interrupted_check_gives_no_verdict_and_leaves_no_container(cbrun, tmp_path):
-    make_case(cbrun.cases, tests={"tests/F01.py": "import time\ndef test_slow():\n    time.sleep(500)\n"}, reference={})
+    make_case(cbrun.cases, reference={}, files=SLOW_CONTROL)
     cache = tmp_path / "cache"
     with cbrun.start("check", "--all", "--cases-root", cbrun.cases, "--cache-root", cache) as process:
-        wait_for(lambda: list(cache.glob("checks/*/final/empty/judge.log")), 300)
+        wait_for(lambda: list(cache.glob("checks/*/final/control-slow/judge.log")), 300)
         labels = [f"label=cbrun.run={claim.stem}" for claim in cache.glob("live/*.json")]
         process.send_signal(signal.SIGINT)
         out, _ = process.communicate(timeout=60)
@@ -163,16 +165,17 @@ SUB = "def sub(a, b):\n    return a - b\n"
 SUB_TESTS = "from calc import sub\ndef test_sub():\n    assert sub(3, 1) == 2, 'JUDGE_WORDS'\n"
 
 
-def make_steps(root, *, final=ADD_TESTS + SUB_TESTS, whole=ADD + SUB):
+def make_steps(root):
     files = {"public/Interface_Contract.md": "WHOLE_SPEC calc add sub"}
     for number, name, tests, code in ((1, "add", ADD_TESTS, ADD), (2, "sub", SUB_TESTS, ADD + SUB)):
         home = f"milestones/step_{number}"
         files[f"{home}/Full_PRD.md"] = f"SPEC_{number}"
         files[f"{home}/Interface_Contract.md"] = f"calc.{name}"
-        files[f"{home}/test_manifest.json"] = {"test_files": ["tests/S.py"], "test_command": "python3 -m pytest"}
+        files[f"{home}/test_manifest.json"] = STEP_MANIFEST["test_manifest.json"]
         files[f"{home}/tests/S.py"] = tests
         files[f"{home}/code/calc.py"] = code
-    make_case(root, prd="WHOLE_SPEC", tests={"tests/F01.py": final}, reference={"calc.py": whole}, files=files)
+    tests = {"tests/F01.py": ADD_TESTS + SUB_TESTS}
+    make_case(root, prd="WHOLE_SPEC", tests=tests, reference={"calc.py": ADD + SUB}, files=files)
 
 
 def test_steps_share_a_workspace_and_each_sees_only_its_specification(cbrun):
@@ -217,7 +220,8 @@ def test_another_benchmarks_task_is_checked_by_oracle_and_nop(cbrun):
 
 
 def test_steps_must_add_up_to_the_whole(cbrun):
-    make_steps(cbrun.cases, final=f"from calc import mul\n{ADD_TESTS}", whole=f"{ADD}mul = 0\n")
+    step = {"Full_PRD.md": "sub", "Interface_Contract.md": "calc", "tests/S.py": SUB_TESTS, "code/calc.py": SUB}
+    make_case(cbrun.cases, files={f"milestones/step_1/{name}": text for name, text in (step | STEP_MANIFEST).items()})
     out = check(cbrun, status=1)
-    said(out, "ok", "step_2 reference", "1, 1, 1")
-    said(out, "defect", "gate", "step_2 scores 0 on the final suite")
+    said(out, "ok", "step_1 reference", "1, 1, 1")
+    said(out, "defect", "gate", "step_1 scores 0 on the final suite")
