@@ -7,6 +7,7 @@ import subprocess
 from urllib.parse import urlsplit
 
 import pytest
+from harbor.tasks import all_of, write_task
 from support import ROOT, SOLVE, make_case, write_files
 
 from cbrun.agents.spec import builtin_path, fill, load_spec
@@ -22,6 +23,7 @@ PINS = {
 }
 NATIVE = ["codex", "claude-code", "opencode"]
 ALL = [*NATIVE, "openhands", "mini-swe-agent"]
+TEAM = "team-0123456789"
 LONG_PRD = "# Calc\n\n" + "".join(f'Rule {n}: it\'s "{{{{ a }}}}" + $(b), café.\n' for n in range(5200))
 
 
@@ -29,6 +31,11 @@ def run(cbrun, backend, model, *args, env=None, status=0):
     with model:
         env = model.env() | PINS | (env or {})
         return cbrun.trial("--backend", backend, "--model", MODEL, *args, env=env, status=status)
+
+
+def write_llm_config(cbrun, model, name, **settings):
+    config = {"model": name, "base_url": model.url, "api_key": model.key, "extra_headers": {"X-Team": TEAM}}
+    write_files(cbrun.folder, {"llm.json": config | settings})
 
 
 def saved_bytes(folder):
@@ -48,13 +55,14 @@ def test_builtin_scripts_pass_shellcheck(backend):
 @pytest.mark.parametrize("backend", ALL)
 def test_a_real_cli_solves_a_long_specification_through_a_rate_limit(cbrun, backend):
     make_case(cbrun.cases, prd=LONG_PRD)
-    model = ScriptedModel(["echo I am $(id -un); env", SOLVE], "All written.", failures={2: 429})
-    trial = run(cbrun, backend, model, "--reasoning-effort", "low")
+    with ScriptedModel(["echo I am $(id -un); env", SOLVE], "All written.", failures={2: 429}) as model:
+        write_llm_config(cbrun, model, MODEL, reasoning_effort="low")
+        trial = cbrun.trial("--backend", backend, "--llm-config", "llm.json", env=PINS)
     assert (trial["reward"], trial["terminal_status"], trial["tries"]) == (1, "completed", 1)
     assert trial["cli_version"] in PINS.values()
 
     assert len(LONG_PRD) > 200_000 and LONG_PRD.strip() in model.requests[0].prompt
-    assert {request.effort for request in model.requests} == {"low"}
+    assert {(request.effort, request.headers["x-team"]) for request in model.requests} == {("low", TEAM)}
     assert "web_search" not in json.dumps(model.requests[0].body["tools"])
     usage = trial["token_usage"]
     assert (usage["input_tokens"], usage["cached_input_tokens"], usage["output_tokens"]) == model.usage[:3]
@@ -64,8 +72,9 @@ def test_a_real_cli_solves_a_long_specification_through_a_rate_limit(cbrun, back
     output = next(event.text for event in read_events(backend, log) if event.kind == "tool_result")
     assert f"I am {'cbagent' if backend == 'claude-code' else 'root'}" in output
     assert last_message(backend, log) == "All written."
-    assert "HOME=" in model.requests[-1].prompt and model.key not in model.requests[-1].prompt
-    assert model.key.encode() not in saved_bytes(cbrun.out)
+    assert "HOME=" in model.requests[-1].prompt
+    for secret in (model.key, TEAM):
+        assert secret not in model.requests[-1].prompt and secret.encode() not in saved_bytes(cbrun.out)
     assert {visit["port"] for visit in trial["hosts"]} == {urlsplit(model.url).port}
 
 
@@ -112,16 +121,16 @@ def test_one_suite_sends_each_key_and_effort_to_its_own_endpoint(cbrun):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ALL)
-def test_an_llm_config_alone_drives_every_backend(cbrun, backend):
-    with ScriptedModel(["env", SOLVE]) as model:
-        config = {"model": "litellm_proxy/acme/scripted", "base_url": model.url, "api_key": model.key}
-        write_files(cbrun.folder, {"llm.json": config | {"extra_headers": {"X-Team": "team-0123456789"}}})
-        trial = cbrun.trial("--backend", backend, "--llm-config", "llm.json", env=PINS)
-    assert trial["reward"] == 1
-    assert {(r.model, r.headers["x-team"]) for r in model.requests} == {("acme/scripted", "team-0123456789")}
-    for secret in (model.key, "team-0123456789"):
-        assert secret not in model.requests[-1].prompt and secret.encode() not in saved_bytes(cbrun.out)
+def test_agents_reach_a_litellm_proxy_and_are_root_where_a_harbor_task_is(cbrun):
+    """Between them these speak to a proxy in every way that there is: as Anthropic, by a plug-in, through LiteLLM."""
+    backends = [f"--backend={name}" for name in ("claude-code", "opencode", "mini-swe-agent")]
+    task = write_task(cbrun.folder / "task", {"tests/test.sh": all_of("test -e /etc/configured")})
+    with ScriptedModel(["touch /etc/configured"]) as model:
+        write_llm_config(cbrun, model, "litellm_proxy/acme/scripted")
+        flags = ["--llm-config", "llm.json", "--out", cbrun.out, "--jobs", 2]
+        cbrun("--benchmark", "harbor", "--dataset", task, *backends, *flags, env=PINS)
+    assert [(trial["reward"], trial["run_as"]) for trial in cbrun.trials()] == [(1, "root")] * 3
+    assert {(request.model, request.headers["x-team"]) for request in model.requests} == {("acme/scripted", TEAM)}
 
 
 @pytest.mark.slow
