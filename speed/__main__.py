@@ -17,11 +17,13 @@ PARTS = {
     "scale": trials.scaling,
     "cluster": trials.cluster,
     "start": commands.start_up,
-    "commands": commands.run_folders,
     "image": resources.second_image,
     "workspace": resources.workspaces,
     "log": resources.long_log,
     "idle": resources.idling,
+    # Last, since they make this process grow, and a child's peak memory starts at its parent's.
+    "benchmarks": commands.benchmarks,
+    "commands": commands.run_folders,
 }
 
 parser = ArgumentParser("make speed ARGS=", description=__doc__)
