@@ -86,6 +86,8 @@ def _workspace(path: Path, request: "Request", *, keeps_logs: bool) -> float | N
         raise InputError("--workspace needs one --case.")
     if not path.exists():
         raise InputError(f"{path}: there is no such folder or file.")
+    if not (path.is_dir() or path.is_file()):
+        raise InputError(f"{path} is a pipe or a device. Save it as a file first.")
     if (path / RECORD).is_file() and (path / "scripts" / "replay.sh").is_file():
         raise InputError(f"{path} is a trial's folder. Give it without --workspace, or give its workspace.tar.gz.")
     if (out := request.out_folder).exists() and (not out.is_dir() or any(out.iterdir())):

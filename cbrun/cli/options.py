@@ -81,6 +81,9 @@ def request_from(args: Namespace, base: "Request | None" = None) -> "Request":
     from cbrun.runs import request
 
     flags = dict(vars(args))
+    for name in (name for name in ("out", "cases_root", "dataset", "select") if flags.get(name) == ""):
+        # As from a shell variable that is not set. The default would be other cases, or another run's folder.
+        raise InputError(f"--{name.replace('_', '-')} is empty. Give it a value, or leave it out.")
     if flags.get("all"):
         if "cases" in flags:
             raise InputError("give --case or --all, not both.")

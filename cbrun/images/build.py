@@ -38,6 +38,8 @@ class Built(Struct, frozen=True, kw_only=True):
     user: str = ""
     workdir: str = ""
     entrypoint: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    """The names of those that the image sets."""
     names: tuple[str, ...] = ()
     ours: bool = False
     """cbrun built this very image. Labels are inherited, so the label must name one of its own tags."""
@@ -65,6 +67,7 @@ def find(name: str) -> Built | None:
         user=config.get("User") or "",
         workdir=config.get("WorkingDir") or "",
         entrypoint=tuple(config.get("Entrypoint") or ()),
+        variables=tuple(pair.partition("=")[0] for pair in config.get("Env") or ()),
         names=names,
         ours=(config.get("Labels") or {}).get(TAG_LABEL) in names,
     )

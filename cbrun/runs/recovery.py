@@ -11,6 +11,7 @@ from cbrun.errors import CbrunError
 from cbrun.records import TrialRecord
 from cbrun.runfolder import PLAN, RECORD, SOLVED, WORKSPACE, Run, read_plan, read_record
 from cbrun.trial import solved, workspace
+from cbrun.trial.masked_tar import contents
 from cbrun.trial.secrets import Fingerprint, Masker
 from cbrun.trial.session import SAVE_LABEL, Claim, Session
 
@@ -69,7 +70,7 @@ def _save(container: str, workdir: str, folder: Path, fingerprints: list[Fingerp
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for scrap in folder.glob(".*.part") if at_home else ():
         scrap.unlink()
-    masker = Masker.recognise(fingerprints or [], workspace.stream(container, workdir))
+    masker = Masker.recognise(fingerprints or [], contents(workspace.stream(container, workdir)))
     try:
         changed = workspace.save(container, workdir, target, masker, workspace.MAX_RESCUED_BYTES)
         if target.parent == folder:

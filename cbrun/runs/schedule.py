@@ -121,7 +121,7 @@ class Scheduler:
     def _turn(self, workers: ThreadPoolExecutor, watcher: Watcher) -> bool:
         """Start what can start, then wait for something to end. False when nothing is left."""
         if self.session.stop.is_set():
-            if not self._stopping:
+            if self._running and not self._stopping:
                 log.warning("Stopping. The work of %s is being saved.", count(len(self._running), "running trial"))
             self._stopping = True
             self._drop(list(self._queues.values()), "The run was interrupted before this trial started. Resume it.")

@@ -90,6 +90,8 @@ class Stage:
         online = access.needs_gateway or "--network=none" not in access.docker_args
         self.ca = trust.ca_bundle() if online else b""
         self.files = access.files + (Bundle.of({CA_FILE: self.ca}) if self.ca else NOTHING)
+        # An image that names its own bundle may have a CA of the task's in it.
+        ca_variables = [name for name in trust.CA_VARIABLES if self.ca and name not in image.variables]
         memory = self.limits.memory_mb and f"{self.limits.memory_mb}m"
         flags = {
             "workdir": self.workdir,
@@ -111,7 +113,7 @@ class Stage:
             ),
             forwards=tuple(f"{addresses[port]}:{port}={socket}" for port, socket in access.forwards.items()),
             user=image.user or "0",
-            env=dict.fromkeys(trust.CA_VARIABLES if self.ca else (), CA_FILE) | access.env,
+            env=dict.fromkeys(ca_variables, CA_FILE) | access.env,
         )
 
     def start_entrypoint(self, box: Container, forwarded: Mapping[str, str]) -> None:

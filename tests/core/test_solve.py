@@ -56,14 +56,9 @@ def test_a_specification_too_long_for_an_argument_is_pointed_to(cbrun):
     assert cbrun.text(trial, "agent.log").endswith("setup ran\nTHE-END\n")
 
 
-def test_an_exit_status_behind_tee_is_kept_and_the_work_is_still_judged(cbrun):
-    trial = acme(cbrun, "three")
+def test_behind_tee_an_exit_status_is_kept_and_a_background_child_holds_nothing_up(cbrun):
+    trial = acme(cbrun, "three-child")
     assert (trial["terminal_status"], trial["agent_exit_code"], trial["outcome"]) == ("error", 3, "passed")
-
-
-def test_a_background_child_that_holds_the_pipe_to_tee_does_not_hold_up_the_trial(cbrun):
-    trial = acme(cbrun, "child")
-    assert (trial["terminal_status"], trial["reward"]) == ("completed", 1)
     assert trial["solve_seconds"] < 60
     assert cbrun.leftovers() == []
 
@@ -93,18 +88,14 @@ def test_timed_out_agent_is_still_judged_and_nothing_of_it_survives(cbrun):
     assert cbrun.leftovers() == []
 
 
-@pytest.mark.parametrize(
-    "busy",
-    [
-        "timeout 7 sh -c 'while :; do :; done'",
-        "python3 -c \"import time\nfor _ in range(7): open('/app/x', 'a').write('x'); time.sleep(1)\"",
-        "python3 -c \"import socket, time\ns = socket.create_server(('127.0.0.1', 0))\n"
-        "c = socket.create_connection(s.getsockname())\nfor _ in range(7): c.send(b'x'); time.sleep(1)\"",
-    ],
-    ids=["cpu", "files", "network"],
-)
-def test_a_silent_agent_at_work_is_left_alone(cbrun, busy):
-    trial = cbrun.agent(f"{busy}; {SOLVE}", "--stall-window-sec", "3")
+def test_a_silent_agent_at_work_is_left_alone(cbrun):
+    """Each kind of work alone outlasts the window."""
+    command = f"""timeout 5 sh -c 'while :; do :; done'; python3 -c "import socket, time
+for _ in range(5): open('/app/x', 'a').write('x'); time.sleep(1)
+server = socket.create_server(('127.0.0.1', 0))
+client = socket.create_connection(server.getsockname())
+for _ in range(7): client.send(b'x'); time.sleep(1)"; {SOLVE}"""
+    trial = cbrun.agent(command, "--stall-window-sec", "3")
     assert (trial["terminal_status"], trial["reward"]) == ("completed", 1)
 
 
@@ -144,9 +135,8 @@ def test_an_edit_to_an_agents_own_files_is_used_by_the_next_run(cbrun):
     [
         "kill -9 -1",
         "kill 1; pkill bash; rm -rf /cbrun /bin /usr /etc",
-        "rm -rf /app",
         "rm -rf /app; echo x > /app",
-        "echo 'error: 429 Too Many Requests, 401 Unauthorized, no space left on device'; exit 1",
+        "rm -rf /app; echo 'error: 429 Too Many Requests, 401 Unauthorized, no space left on device'; exit 1",
     ],
 )
 def test_an_agent_cannot_earn_an_infra_error(cbrun, wreck):
@@ -156,28 +146,33 @@ def test_an_agent_cannot_earn_an_infra_error(cbrun, wreck):
     assert cbrun.leftovers() == []
 
 
-def test_the_agent_finds_nothing_hidden(cbrun):
-    tests = {"tests/F01_add.py": "from calc import add\n\ndef test_HIDDENMARK():\n    assert add(1, 2) == 3\n"}
-    make_case(cbrun.cases, tests=tests, reference={"calc.py": ADD + "# HIDDENMARK\n"})
+def test_the_agent_finds_nothing_hidden_and_the_judge_gets_no_key_and_no_network(cbrun):
+    test = "import os, calc\n\ndef test_HIDDENMARK():\n    assert 'ACME_KEY' not in os.environ\n"
+    test += "    assert len(open('/proc/net/route').readlines()) <= 1\n    assert not os.path.exists('/left-over')\n"
+    make_case(cbrun.cases, tests={"tests/F01_add.py": test}, reference={"calc.py": ADD + "# HIDDENMARK\n"})
     places = "/app /cbrun /environment /opt /root /run /tests /tmp /home"
-    trial = cbrun.agent(f"grep -rls 'HIDDEN[M]ARK' {places}; ls -A /app; ls /tests/final /var/run/docker.sock 2>&-")
-    assert cbrun.text(trial, "agent.log") == ""
+    looks = f"grep -rls 'HIDDEN[M]ARK' {places}; ls -A /app; ls /tests/final /var/run/docker.sock 2>&-"
+    key = {"ACME_KEY": "made-up-key-123"}
+    trial = cbrun.agent(f"{looks}; {SOLVE}; touch /left-over", env_passthrough=list(key), env=key)
+    assert (cbrun.text(trial, "agent.log"), trial["reward"]) == ("", 1)
     assert "HIDDENMARK" not in cbrun.text(trial, "instruction.md")
 
 
-def test_an_out_of_memory_kill_and_the_limits_are_recorded(cbrun):
+def test_an_out_of_memory_kill_and_the_limits_are_recorded_and_an_images_own_ca_stays(cbrun):
     task = {
-        "task.toml": '[environment]\ndocker_image = "debian:bookworm-slim"\nmemory_mb = 64\ncpus = 1\n',
+        "task.toml": "[environment]\nmemory_mb = 64\ncpus = 1\n",
+        "environment/Dockerfile": "FROM debian:bookworm-slim\nENV SSL_CERT_FILE=/own.pem\n",
         "instruction.md": "Use much memory.",
         "tests/test.sh": "#!/bin/bash\necho 0 > /logs/verifier/reward.txt\n",
     }
     write_files(cbrun.folder / "task", task)
-    spec = write_spec(cbrun.folder, "head -c 1G /dev/zero | tail")
+    spec = write_spec(cbrun.folder, "echo $SSL_CERT_FILE $PIP_CERT; head -c 1G /dev/zero | tail")
     cbrun("--benchmark", "harbor", "--dataset", "task", "--agent-spec", spec, "--out", cbrun.out)
     (trial,) = cbrun.trials()
     assert trial["limits"] == {"cpus": 1, "memory_mb": 64, "pids": 8192, "gpus": None}
     assert (trial["oom_killed"], trial["outcome"]) == (True, "failed")
     assert "memory limit of 64 MB" in trial["reason"]
+    assert cbrun.text(trial, "agent.log").startswith("/own.pem /cbrun/ca.crt\n")
 
 
 def test_a_container_killed_from_outside_is_an_infra_error_and_its_work_is_kept(cbrun):
@@ -203,8 +198,9 @@ def test_a_machine_that_slept_is_an_infra_error(cbrun):
     assert (trial["outcome"], trial["fault"]) == ("infra_error", "sleep")
 
 
-def test_a_workspace_past_the_limit_loses_only_its_largest_files(cbrun):
-    trial = cbrun.agent(f"{SOLVE}; truncate -s 500G /app/huge")
+def test_a_workspace_of_odd_files_is_judged_and_past_the_limit_loses_only_its_largest(cbrun):
+    odd = "touch $'not\\xffutf8' $'two\\nlines'; mkfifo pipe; ln calc.py hard; ln -s loop loop; mkdir -m 0 shut"
+    trial = cbrun.agent(f"{SOLVE}; {odd}; truncate -s 500G /app/huge")
     assert (trial["reward"], trial["needs_review"]) == (1, True)
     assert "huge" in trial["findings"][0]["message"]
 
@@ -247,14 +243,6 @@ echo ready; while [ ! -e /go ]; do sleep 0.1; done; echo "$ACME_KEY"; exit 1"""
     assert "STAGE=production" in log.read_text()
     assert (trial["reward"], trial["env_keys"]) == (1, sorted(env))
     assert set(trial["masked_files"]) == {"calc.py", "link", "*" * len(key)}
-
-
-def test_the_judge_gets_no_forwarded_variable_and_no_network(cbrun):
-    test = "import os\n\ndef test_bare():\n    assert 'ACME_KEY' not in os.environ\n"
-    test += "    assert len(open('/proc/net/route').readlines()) <= 1\n    assert not os.path.exists('/left-over')\n"
-    make_case(cbrun.cases, tests={"tests/F01.py": test}, reference={})
-    trial = cbrun.agent(f"{SOLVE}; touch /left-over", env_passthrough=["ACME_KEY"], env={"ACME_KEY": "made-up-key-123"})
-    assert trial["reward"] == 1
 
 
 def test_a_case_that_asks_for_gpus_gets_them_and_no_other_does(cbrun):

@@ -255,6 +255,11 @@ def test_a_solve_survives_a_try_that_could_not_take_it_over(bench, monkeypatch):
     assert (bench("--resume"), bench.solves, bench.column("reward")) == (0, [], [1])
 
 
+def test_an_empty_path_does_not_mean_the_default(bench):
+    with pytest.raises(InputError, match="--out is empty"):
+        bench(f"{ONE} --out=")
+
+
 def test_a_trial_whose_answer_is_withheld_is_done(bench, caplog):
     bench.judge = lambda trial: None
     assert bench(ONE) == 0
