@@ -4,11 +4,12 @@ import gzip
 import json
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 from harbor.tasks import all_of, write_task
-from support import ROOT, SOLVE, make_case, write_files
+from support import ROOT, SOLVE, Cbrun, make_case, write_files
 
 from cbrun.agents.spec import builtin_path, fill, load_spec
 from cbrun.agents.transcripts import last_message, read_events
@@ -79,12 +80,17 @@ def test_a_real_cli_solves_a_long_specification_through_a_rate_limit(cbrun, back
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", NATIVE)
-def test_a_refused_key_is_an_infra_error_that_names_its_variable(cbrun, backend):
-    variable = "ANTHROPIC_API_KEY" if backend == "claude-code" else "OPENAI_API_KEY"
-    trial = run(cbrun, backend, ScriptedModel([SOLVE]), env={variable: "sk-revoked-0123456789"}, status=1)
-    assert (trial["outcome"], trial["fault"], trial["tries"]) == ("infra_error", "auth", 1)
-    assert variable in trial["reason"] and trial["solve_seconds"] < 60
+def test_a_refused_key_is_an_infra_error_that_names_its_variable(tmp_path):
+    def refused(backend):
+        variable = "ANTHROPIC_API_KEY" if backend == "claude-code" else "OPENAI_API_KEY"
+        env = {variable: "sk-revoked-0123456789"}
+        trial = run(Cbrun(tmp_path / backend), backend, ScriptedModel([SOLVE]), env=env, status=1)
+        assert (trial["outcome"], trial["fault"], trial["tries"]) == ("infra_error", "auth", 1), backend
+        assert variable in trial["reason"] and trial["solve_seconds"] < 60
+
+    # Side by side, since the CLIs spend most of the time waiting to try again.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(refused, NATIVE))
 
 
 @pytest.mark.slow
