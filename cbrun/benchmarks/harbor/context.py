@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from cbrun import files
-from cbrun.bundle import LITTER, NOTHING, Bundle, Entry
+from cbrun.bundle import NOTHING, Bundle, Entry
 from cbrun.errors import InputError
 from cbrun.render import render
 
@@ -111,7 +111,7 @@ def upload(folder: Path, to: str, *, exact: bool) -> Bundle:
         path, slash = PurePosixPath(name), "/" * (folder / name).is_dir()
         lists = [(spec, f"{path.relative_to(parent)}{slash}") for parent in path.parents if (spec := rules(parent))]
         verdicts = [spec.check_file(inner).include for spec, inner in lists]
-        return path.name in (".harborignore", *LITTER) or next((said for said in verdicts if said is not None), False)
+        return path.name == ".harborignore" or next((said for said in verdicts if said is not None), False)
 
     if not folder.is_dir():
         return NOTHING
