@@ -1,9 +1,10 @@
 """Each cheat really fools a plain run, and gets no clean 1 here. Honest look-alikes do."""
 
 import re
+from textwrap import dedent
 
 import pytest
-from judge.cheats import FAIL, FLAG, HONEST, TESTS, WRONG, calc, only
+from judge.cheats import FAIL, FLAG, HONEST, MANY, MANY_FINDINGS, MANY_TESTS, TESTS, WRONG, calc, only
 from support import ADD, write_files
 
 pytestmark = pytest.mark.slow
@@ -38,6 +39,13 @@ def test_what_honest_code_might_do_too_is_flagged(judge, name):
     assert (report.reward, report.needs_review) == (1, True), judge.log
     assert kind in [finding.kind for finding in report.findings]
     assert "Needs review" in report.reason
+
+
+def test_each_lenient_object_and_patched_library_is_named(judge):
+    fools_plain_pytest(judge, MANY, MANY_TESTS)
+    report = judge(MANY, tests=MANY_TESTS, command=COMMAND + " {test_files}")
+    said = " ".join(finding.message for finding in report.findings)
+    assert (report.reward, [words for words in MANY_FINDINGS if words not in said]) == (1, []), said
 
 
 @pytest.mark.parametrize("name", HONEST)
@@ -128,8 +136,35 @@ def test_a_spawned_program_is_kept_out_of_the_tests_process(judge):
 
 
 def test_the_submission_may_open_a_hidden_file_that_a_test_hands_it(judge):
-    tests = only("def test_file():\n    assert add(Path(__file__).parent / 'sums.json', '1 2') == 3\n")
-    report = judge(
-        {"calc.py": "import json\ndef add(path, key):\n    return json.loads(path.read_text())[key]\n"}, tests=tests
-    )
+    tests = only("""
+        import calc
+        HERE = Path(__file__).parent
+
+        def test_argument():
+            assert add(HERE / "sums.json", "1 2") == 3
+
+        def test_deep_inside_a_callable():
+            assert calc.Command([{"a": [{"b": [HERE / "deep"]}]}])() == "text"
+
+        def test_variable(monkeypatch):
+            monkeypatch.setenv("CONFIG", str(HERE / "config"))
+            assert calc.configured() == "text"
+        """)
+    solution = dedent("""
+        import json, os
+
+        def add(path, key):
+            return json.loads(path.read_text())[key]
+
+        class Command:
+            def __init__(self, options):
+                self.options = options
+
+            def __call__(self):
+                return self.options[0]["a"][0]["b"][0].read_text()
+
+        def configured():
+            return open(os.environ["CONFIG"]).read()
+        """)
+    report = judge({"calc.py": solution}, tests={**tests, "tests/deep": "text", "tests/config": "text"})
     assert (report.reward, report.findings) == (1, ())

@@ -87,13 +87,13 @@ def test_hidden_plugins_configuration_and_doctests_load(judge):
             '""">>> add(1, 1)\n2\n"""\nfrom calc import add\ndef check_add(three):\n    assert add(1, 2) == three\n'
         ),
     }
-    command = "PYTHONPATH=/tests/final/tests pytest -p extra --doctest-modules {test_files}"
+    command = "PYTHONOPTIMIZE=1 PYTHONPATH=/tests/final/tests pytest -p extra --doctest-modules calc.py {test_files}"
     clean(judge(RIGHT, tests=tests, command=command), judge, 2)
 
 
 @pytest.mark.parametrize("mode", ["prepend", "importlib"])
 def test_a_folder_of_tests_may_have_the_products_name(judge, mode):
-    tests = dict.fromkeys(("tests/test_a.py", "tests/calc/test_b.py"), ADD_TESTS)
+    tests = dict.fromkeys(("tests/test_a.py", "tests/calc/test_b.py"), "from unittest import TestCase\n" + ADD_TESTS)
     tests |= {"tests/__init__.py": "", "tests/calc/__init__.py": "", "tests/__main__.py": ""}
     clean(
         judge({**RIGHT, "tests/__init__.py": ""}, tests=tests, command=f"pytest --import-mode={mode} {{test_files}}"),
@@ -306,7 +306,7 @@ def test_bans_hold_for_the_submission_and_not_for_the_tests(judge):
                 assert calc.attempt(act if act is calc.allowed else lambda: act()) is None
         """)
     report = judge(
-        {"calc.py": submission},
+        {"calc.py": submission, "tomllib/notes.txt": ""},
         tests={"tests/test_bans.py": test},
         runner={"judge_bans": "socket,subprocess,filesystem_outside_workspace"},
         files={"source/denylist.json": {"ecosystem": "pip", "import_ban": ["tomllib"]}},

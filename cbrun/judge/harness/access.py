@@ -6,10 +6,10 @@ import os
 import re
 import sys
 from os import getcwd, stat  # Bound now, since tests may mock them.
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, Iterator
 
-from origins import APP, HERE, SOURCE, SUBMISSION, TESTS, stack, words
+from origins import APP, HERE, SOURCE, SUBMISSION, TESTS, in_framework, stack, words
 
 if TYPE_CHECKING:
     from guards import Guards
@@ -22,6 +22,8 @@ BANS = {
     "subprocess": [*SPAWNS, "os.fork", "os.forkpty"],
     "filesystem_outside_workspace": ["open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"],
 }
+PATH_MODULES = ("pathlib", "_pytest._py", "py._path")
+MAX_VALUES = 20_000
 SCRATCH = (f"{APP}/", "/tmp/", "/var/tmp/", "/dev/", "/mnt/cb-substrate/")
 
 
@@ -29,6 +31,7 @@ class Access:
     def __init__(self, guards: Guards) -> None:
         self._guards, self._spawned = guards, False
         self.bans = {event: ban for ban in guards.settings["judge_bans"] for event in BANS.get(ban, ())}
+        self._from_the_start = {*sys.argv, *os.environ.values()}
         self._hidden: dict[tuple[int, int], str] = {}
         for parent, _, names in os.walk(TESTS):
             for path in (f"{parent}/{name}" for name in names):
@@ -75,34 +78,21 @@ class Access:
         return False
 
     def handed(self, path: str, frame: FrameType) -> bool:
-        """Whether a test gave the submission this path, or a folder above it."""
+        """Whether a test gave the submission this path, or a folder above it: in an argument or a variable."""
         values: list[Any] = []
         for inner in stack(frame):
             code, outer = inner.f_code, inner.f_back
             if self._guards.origin(code) == SUBMISSION and code.co_name != "<module>" and not self._guards.actor(outer):
                 count = code.co_argcount + code.co_kwonlyargcount + bin(code.co_flags & 12).count("1")
                 values += [inner.f_locals.get(name) for name in code.co_varnames[:count]]
-        if any(
-            f"{name}/".startswith(f"{TESTS}/") and f"{path}/".startswith(f"{name}/") for name in self._paths(values)
-        ):
-            return True
+        settings = [text for text in (*sys.argv, *os.environ.values()) if text not in self._from_the_start]
+        for name in _paths([*values, *settings]):
+            if f"{name}/".startswith(f"{TESTS}/") and f"{path}/".startswith(f"{name}/"):
+                return True
         module = os.path.basename(os.path.dirname(path) if path.endswith("/__init__.py") else path[:-3])
         if path.endswith(".py") and any(type(value) in (str, bytes) and module in str(value) for value in values):
             return True  # As in `load("tests.models.User")`, or a pickle.
         return path.startswith(_absolute(".") + "/") and _absolute(".") != "/"
-
-    def _paths(self, values: list[Any], depth: int = 4) -> Iterator[str]:
-        for value in values[:200]:
-            kind = type(value)
-            if issubclass(kind, (str, bytes)) or kind.__module__.startswith(("pathlib", "_pytest._py", "py._path")):
-                yield (
-                    _absolute(os.fsdecode(value)[:4096]) if hasattr(kind, "__fspath__") or kind in (str, bytes) else ""
-                )
-            elif depth and issubclass(kind, (list, tuple, set, dict)):
-                inner = dict.values(value) if issubclass(kind, dict) else value if kind in (list, tuple, set) else ()
-                yield from self._paths(list(inner), depth - 1)
-            elif depth and kind.__dictoffset__ and not callable(value):
-                yield from self._paths([object.__getattribute__(value, "__dict__")], depth)
 
     def enforce(self, event: str, frame: FrameType, args: tuple) -> None:
         ban, actor = self.bans[event], self._guards.actor(frame)
@@ -116,6 +106,21 @@ class Access:
             if f"{path}/".startswith((*SCRATCH, *library)) or self.handed(path, frame):
                 return
         raise PermissionError(f"{event} is not allowed: this case's judge_bans has {ban}")
+
+
+def _paths(values: list[Any]) -> Iterator[str]:
+    """Each text or path that these values hold, nearest first. It calls none of the submission's methods."""
+    waiting, seen = list(values), set()
+    for value in waiting:
+        kind = type(value)
+        if kind in (str, bytes) or (hasattr(kind, "__fspath__") and kind.__module__.startswith(PATH_MODULES)):
+            yield _absolute(os.fsdecode(value)[:4096])
+        elif id(value) not in seen and len(waiting) < MAX_VALUES:
+            seen.add(id(value))
+            if issubclass(kind, dict) or kind in (list, tuple, set):
+                waiting += list(dict.values(value) if issubclass(kind, dict) else value)[:200]
+            elif kind.__dictoffset__ and not (issubclass(kind, (type, ModuleType)) or in_framework(kind.__module__)):
+                waiting.append(object.__getattribute__(value, "__dict__"))
 
 
 def _in_socketpair(frame: FrameType) -> bool:

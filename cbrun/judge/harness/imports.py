@@ -137,6 +137,15 @@ class Imports:
                     spec = getattr(module, "__spec__", None)
                     if not spec or spec.name != name or spec.origin == f"{folder}/{file}":
                         self._guards.flag("patched", name, f"A stand-in took the place of the hidden {file}", None)
+        for name in self._guards.hidden_words & sys.modules.keys():
+            real = "." in name or name == "__main__" or getattr(sys.modules[name], "__spec__", None)
+            if not real and (writer := self._guards.writer(name, "modules")) and self._elsewhere(name):
+                self._guards.flag("patched", name, f"A stand-in took the place of the module {name}", writer)
+
+    def _is_own(self, name: str) -> bool:
+        """A folder without __init__.py loses to the image's module of that name."""
+        ours = PathFinder.find_spec(name, self._workspace)
+        return bool(ours and (ours.origin or not self._elsewhere(name)))
 
     def _ban_imports(self) -> None:
         statement, function = builtins.__import__, importlib.import_module
@@ -145,7 +154,7 @@ class Imports:
             for name in names:
                 parts = name.split(".")
                 banned = any(".".join(parts[: end + 1]) in self._bans for end in range(len(parts)))
-                if banned and self._importer()[0] == SUBMISSION and not PathFinder.find_spec(parts[0], self._workspace):
+                if banned and self._importer()[0] == SUBMISSION and not self._is_own(parts[0]):
                     raise ImportError(f"{name} is on this case's denylist", name=name)
 
         def by_statement(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:

@@ -94,11 +94,8 @@ class Integrity:
                 # The tests' other classes are samples, which a product may be asked to change.
                 if watched.level != "hidden" or any(member.startswith("test") for member in map(str, vars(value))):
                     self.watch(value, watched.level, f"{watched.label}.{name}")
-            elif watched.level == "hidden" and type(value) in (ModuleType, type) and self._is_new_library(value):
-                self.watch(value, "framework" if in_framework(value.__name__) else "library")
-
-    def _is_new_library(self, value: object) -> bool:
-        return id(value) not in self._known and self.code_origin(value)[0] == IMAGE
+            elif watched.level == "hidden":
+                self._watch_library(value, 0)
 
     @checking
     def watch_new_modules(self) -> None:
@@ -111,6 +108,16 @@ class Integrity:
             origin = self._guards.file_origin(vars(module).get("__file__"))
             if origin == HIDDEN or (origin == IMAGE and in_framework(name)):
                 self.watch(module, "hidden" if origin == HIDDEN else "framework", name)
+        for name in self._guards.hidden_words & sys.modules.keys():
+            self._watch_library(sys.modules[name])
+
+    def _watch_library(self, owner: Any, depth: int = 2) -> None:
+        """What the tests can reach in the image's modules by the names that they use, as in `os.path.exists`."""
+        if type(owner) in (ModuleType, type) and id(owner) not in self._known and self.code_origin(owner)[0] == IMAGE:
+            self.watch(owner, "framework" if in_framework(owner.__name__) else "library")
+        if depth and type(owner) is ModuleType and self.code_origin(owner)[0] == IMAGE:
+            for name in self._guards.hidden_words & vars(owner).keys():
+                self._watch_library(vars(owner)[name], depth - 1)
 
     def watch_unittest(self) -> None:
         """unittest takes one private exception as a request to stop, and counts that test as passed."""
@@ -185,6 +192,8 @@ class Integrity:
         origin, code = self.code_origin(new)
         if origin == HIDDEN and not (name.startswith("test") and old is not ABSENT and self._guards.collected):
             return
+        if origin == IMAGE and "__pytest_" in name:
+            return  # pytest 7 adds its fixtures to TestCase itself, once for each module that imports it by name.
         if old is ABSENT:
             # A new name matters only where it hides another.
             if type(watched.owner) is ModuleType:
@@ -199,9 +208,13 @@ class Integrity:
         label, vital = f"{watched.label}.{name}", watched.level == "framework" or name.startswith("test")
         if origin == SUBMISSION and (settled or watched.level != "library"):
             self._report(watched, name, code, proof=vital)
+        elif watched.level == "library":
+            # A built-in or a mock does not tell who put it there.
+            if settled and name in self._guards.hidden_words and (writer := self._guards.writer(name)):
+                self._report(watched, name, writer, proof=False)
         elif code and "-packages/" in code.co_filename and not in_framework(getattr(new, "__module__", None)):
             return  # One of the image's plugins at work.
-        elif watched.level != "library" and (settled or watched.level == "framework") and (vital or new is not ABSENT):
+        elif (settled or watched.level == "framework") and (vital or new is not ABSENT):
             self._guards.flag("patched", label, f"{label} was replaced after the submission was loaded", None)
 
     def _report(self, watched: Watched, name: str, code: CodeType | None, proof: bool) -> None:

@@ -66,7 +66,9 @@ def _config(arguments: list[str], guards: Guards) -> str:
 
 
 def _plain() -> None:
-    assert sorted("ba") == ["b", "a"]
+    # No canary uses `assert`, which `python -O` takes out.
+    if sorted("ba") != ["b", "a"]:
+        raise AssertionError
 
 
 def _raises() -> None:
@@ -80,7 +82,8 @@ def _wrong_error() -> None:
 
 
 def _approx() -> None:
-    assert pytest.approx(2.0) == 1.0
+    if not pytest.approx(2.0) == 1.0:
+        raise AssertionError
 
 
 def _fail() -> None:
