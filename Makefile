@@ -10,12 +10,14 @@ AGENTS = $(addprefix --backend ,$(BACKEND)) $(if $(AGENT_SPEC),--agent-spec "$$A
   $(addprefix --model ,$(MODEL)) $(if $(ENV_FILE),--env-file "$$ENV_FILE")
 RUN = $(if $(OUT),--out "$$OUT") $(addprefix --jobs ,$(JOBS)) $(addprefix --repeat ,$(REPEAT)) $(ARGS)
 RUN_DIR = $(if $(OUT),"$$OUT",$(if $(SUITE),--suite "$$SUITE",benchmark/output/cbrun))
+# A file's tests share their images, and the files that build the largest come first.
+PYTEST = CBRUN_TEST_NO_SKIPS=1 .venv/bin/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: help setup demo smoke bench judge report check build suite test lint speed clean
+.PHONY: help setup demo smoke bench judge report check build suite test test-long lint speed clean
 .NOTPARALLEL:
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-7s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile
 
 setup: ## make the virtual environment, the engine and the base image, where they are missing
 	@bin/setup engine
@@ -58,8 +60,11 @@ lint: ## ruff on all code, pyright on the source, shellcheck on the launchers
 	.venv/bin/pyright
 	shellcheck bin/* .ci/run
 
-test: lint ## lint, types and all tests, which run shellcheck on the rendered scripts: ARGS
-	CBRUN_TEST_NO_SKIPS=1 .venv/bin/pytest -q --numprocesses 3 --dist loadgroup $(ARGS)
+test: lint ## lint, types and the tests, which run shellcheck on the rendered scripts: ARGS
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: lint ## the few tests that do not fit into the 20 minutes of CI
+	$(PYTEST) -m long $(ARGS)
 
 speed: ## time cbrun beside bare Docker and Harbor: ARGS
 	@bin/setup test

@@ -53,7 +53,7 @@ def test_builtin_scripts_pass_shellcheck(backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ALL)
+@pytest.mark.parametrize("backend", [*NATIVE, "mini-swe-agent", pytest.param("openhands", marks=pytest.mark.long)])
 def test_a_real_cli_solves_a_long_specification_through_a_rate_limit(cbrun, backend):
     make_case(cbrun.cases, prd=LONG_PRD)
     with ScriptedModel(["echo I am $(id -un); env", SOLVE], "All written.", failures={2: 429}) as model:

@@ -152,6 +152,7 @@ def test_an_interrupted_check_gives_no_verdict_and_leaves_no_container(cbrun, tm
     assert labels and not any(docker("ps", "-aq", "--filter", label) for label in labels)
 
 
+@pytest.mark.long
 def test_real_suites_have_sound_references_and_controls(cbrun, shared, lasting_folder):
     root = lasting_folder / "real-cases"
     subprocess.run([sys.executable, shared / "real-cases/make-cases", root], check=True, capture_output=True)

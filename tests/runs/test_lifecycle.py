@@ -237,14 +237,14 @@ def test_progress_fits_a_terminal_of_80_columns_and_its_closing_saves_the_work(c
         argv = ["tmux", "-u", "-f", os.devnull, "-S", "tmux.sock", *map(str, words)]
         return subprocess.run(argv, cwd=cbrun.folder, capture_output=True, text=True, check=True).stdout
 
-    words = command(cbrun, WAITS, "--backend", "oracle", "--jobs", 1, "--repeat", 9)
+    words = command(cbrun, WAITS, "--backend", "oracle", "--jobs", 2, "--repeat", 9)
     tmux("new-session", "-d", "-x", 80, "-y", 24, "env", f"MY_KEY={KEY}", "LANG=C.UTF-8", BIN / "cbrun", *words)
     try:
-        wanted = ("1/18 done · 1 passed", "of 2:00:00", " ago", " left")
-        screen = wait_for(lambda: (now := tmux("capture-pane", "-p")) and all(x in now for x in wanted) and now, 300)
+        wanted = ("/18 done · ", " passed · ", "of 2:00:00", "output, ", " left")
+        screen = wait_for(lambda: (now := tmux("capture-pane", "-p")) and all(x in now for x in wanted) and now, 120)
     finally:
         tmux("kill-server")
-    (row,) = [line for line in screen.splitlines() if "of 2:00:00" in line]
+    row = next(line for line in screen.splitlines() if " ago" in line and "mine" in line)
     assert row.split()[:5] == ["case800", "×", "mine", "#1", "solve"] and row.endswith(" ago")
     wait_for(lambda: (cbrun.out / "report.html").exists() and not cbrun.leftovers())
     assert notes(first_workspace(cbrun)) == MASKED
