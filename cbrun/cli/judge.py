@@ -78,7 +78,7 @@ def main(args: Namespace) -> int:
 def _workspace(path: Path, request: "Request", *, keeps_logs: bool) -> float | None:
     from cbrun import docker
     from cbrun.case import Case
-    from cbrun.runfolder import RECORD
+    from cbrun.runfolder import RECORD, WORKSPACE
     from cbrun.runs import lineup, plan
     from cbrun.trial.standalone import judge_workspace
 
@@ -109,7 +109,7 @@ def _workspace(path: Path, request: "Request", *, keeps_logs: bool) -> float | N
         # The reason names a log that is about to be deleted.
         for written in sorted(out.glob("*.log")):
             log.info("%s", written.read_bytes()[-4000:].decode(errors="replace").strip())
-    if report.reward == 0 and path.is_file() and (top := _only_folder(out / "workspace.tar.gz")):
+    if report.reward == 0 and path.is_file() and (top := _only_folder(out / WORKSPACE)):
         log.warning("All of %s is in the folder %s. If that is the workspace, pack it with `tar -C`.", path, top)
     reward = "null" if report.reward is None else float(report.reward)
     print(f"reward={reward}  {one_line(report.reason, 2000)}")

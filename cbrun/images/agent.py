@@ -60,9 +60,7 @@ def _prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], force: boo
     emulated = _refuse_emulation(base.platform, base.tag, allow_emulated)
     libc = _libc(base) if clis or own else "glibc"
     # A build cannot copy between images of two architectures everywhere, and a volume needs no build.
-    # A PyPI agent is 700 MB of small files, too slow to copy for each case.
-    native = [cli for cli in clis if cli[0].registry == "npm"]
-    baked = [] if emulated or not case.layers else [cli for cli in native if cli in own or _installs(cli, base, libc)]
+    baked = [] if emulated else [cli for cli in _copied(case, clis) if cli in own or _installs(cli, base, libc)]
     mounts: list[str] = []
     for toolkit, version in set(own) - set(baked):
         image, folder = toolkit_image(toolkit, version, base.arch, libc), toolkit_dir(toolkit, version)
@@ -88,7 +86,7 @@ def _prepare(case: Case, agent: Agent | None, clis: Sequence[Pinned], force: boo
 
 def foresee(case: Case, agent: Agent, clis: Sequence[Pinned]) -> Images:
     """What `prepare` would give on an ordinary engine, without asking one. Images go by their readable names."""
-    baked = [cli for cli in clis if case.layers and cli[0].registry == "npm"]
+    baked = _copied(case, clis)
     judge = _agent_image(case, case.image, baked, "amd64", "glibc", None)
     solve, deliverable = _install_layer(judge, agent, None), _deliverable(case, None)
     mounts = [
@@ -98,6 +96,11 @@ def foresee(case: Case, agent: Agent, clis: Sequence[Pinned]) -> Images:
     ]
     recipes = _recipes(solve, deliverable)
     return Images(solve=Built.named(solve), judge=Built.named(judge), mounts=tuple(mounts), recipes=recipes)
+
+
+def _copied(case: Case, clis: Sequence[Pinned]) -> list[Pinned]:
+    """The CLIs that go into `:agent`. A PyPI agent is 700 MB of small files, too slow to copy for each case."""
+    return [cli for cli in clis if case.layers and cli[0].registry == "npm"]
 
 
 def _refuse_emulation(platform: str, name: str, allowed: bool) -> bool:

@@ -16,6 +16,7 @@ from cbrun.agents.transcripts import READERS, read_events
 from cbrun.errors import InputError
 from cbrun.records import TrialRecord
 from cbrun.report.results import Entry
+from cbrun.runfolder import WORKSPACE
 from cbrun.text import count, one_line, printable
 
 TOTAL_BYTES = 3 << 20
@@ -58,7 +59,7 @@ def excerpts(entries: Sequence[Entry]) -> list[dict[str, Any]]:
                 unread -= size
                 parts |= _failed_tests(entry, share * 3 // 10)
         parts |= _transcript(folder / "agent.log", entry.trial.transcript, share * 4 // 10)
-        parts |= _workspace(folder / "workspace.tar.gz", share // 8)
+        parts |= _workspace(folder / WORKSPACE, share // 8)
         if entry.status != "passed" and not parts.get("failedTests"):
             name = next((name for name in _telling_logs(entry.trial) if name in parts["links"]), "judge.log")
             parts |= {"causeName": name, **_plain(folder / name, "cause", share // 4)}

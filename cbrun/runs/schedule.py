@@ -95,6 +95,7 @@ class Scheduler:
                 if item.job and self._is_due(item.job, last):
                     tickets.append(Ticket(item.job, attempt, order.setdefault(item.job.case.id, len(order))))
         for ticket in sorted(tickets, key=lambda ticket: (ticket.attempt, ticket.order)):
+            # One more than can run, so that a full queue still offers its next ticket to stand by.
             limit = (ticket.job.agent and ticket.job.agent.max_jobs) or self.jobs + 1
             self._queues.setdefault(ticket.job.record.config_hash, Queue(limit)).waiting.append(ticket)
         return len(tickets)
